@@ -1,0 +1,1 @@
+"""Turns exchanges into calls and spools them. Knows nothing of Django."""

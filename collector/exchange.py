@@ -1,0 +1,57 @@
+"""A request and its response as seen, secrets included. It lives in memory only."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Literal
+
+WayIn = Literal["proxy", "import"]
+
+MAX_HEAD_BYTES = 64 * 1024
+MAX_TAIL_BYTES = 16 * 1024
+
+
+def fold_headers(pairs: Iterable[tuple[str, str]]) -> dict[str, str]:
+    """Lower-case the names, and join repeated lines with commas as HTTP allows."""
+    headers: dict[str, str] = {}
+    for name, value in pairs:
+        key = name.lower()
+        headers[key] = f"{headers[key]}, {value}" if key in headers else value
+    return headers
+
+
+@dataclass(frozen=True, slots=True)
+class Body:
+    """A decoded body: all of it in `head`, or its two ends where it is long."""
+
+    head: bytes = field(default=b"", repr=False)
+    tail: bytes = field(default=b"", repr=False)
+
+    @classmethod
+    def of(cls, content: bytes) -> "Body":
+        if len(content) <= MAX_HEAD_BYTES + MAX_TAIL_BYTES:
+            return cls(content)
+        return cls(content[:MAX_HEAD_BYTES], content[-MAX_TAIL_BYTES:])
+
+
+@dataclass(slots=True, kw_only=True, repr=False)  # no repr, so that a log line cannot leak it
+class Exchange:
+    """Headers are folded. Times are seconds since the epoch; a duration not measured is None."""
+
+    way_in: WayIn
+    started_at: float
+    headers_s: float | None = None
+    total_s: float | None = None
+    method: str
+    url: str  # the API's own URL, with its query
+    request_headers: dict[str, str] = field(default_factory=dict)
+    request_body: Body = Body()
+    status: int | None  # None: no response came
+    response_headers: dict[str, str] = field(default_factory=dict)
+    response_body: Body = Body()
+    client: str | None = None  # the name that the caller gave itself
+    fault: str | None = None  # a short code for how the transfer broke, such as "timeout"
+    sent: bool = True  # False: the request never reached the API
+
+    @property
+    def received_at(self) -> float:
+        return self.started_at + (self.headers_s or 0.0)

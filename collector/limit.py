@@ -1,0 +1,31 @@
+"""A limit that no response reports, so that we count our own calls against it."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from datetime import time
+
+from collector.call import Kind
+
+DAY_S = 86_400
+MONTH_S = 30 * DAY_S  # a fixed window of this length is a calendar month
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Limit:
+    """Published by a provider or declared by the admin."""
+
+    quota: str  # a reported quota of the same name overrides it
+    window_s: int
+    size: float | None = None
+    size_by_plan: Mapping[str, float] = field(default_factory=dict)
+    size_by_endpoint: Mapping[str, float] = field(default_factory=dict)  # covers these alone
+    soft_on: tuple[str, ...] = ()  # plans on which calls past the limit are still accepted
+    kind: Kind = "requests"
+    endpoints: str = "*"  # the names that it covers; * stands for any text
+    per_endpoint: bool = False
+    per_account: bool = True
+    weighted: bool = True  # False: every call counts as one, a refused one too
+    sliding: bool = True  # False: it resets by the clock, as the next three say
+    zone: str = "UTC"
+    reset_time: time = time()
+    reset_day: int = 1  # of the month

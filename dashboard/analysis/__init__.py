@@ -1,0 +1,1 @@
+"""Pure functions: no database, network or clock."""
