@@ -2,7 +2,8 @@
 
 import base64
 import codecs
-import io
+import json
+import re
 from collections.abc import Iterator
 from datetime import datetime
 from email.utils import parsedate_to_datetime
@@ -15,13 +16,16 @@ import msgspec
 from collector.exchange import Body, Exchange, fold_headers
 
 MAX_DEPTH = 1000  # Chrome nests a call's stack traces, one level for each await
-MAX_ENTRY_BYTES = 256 * 1024 * 1024
+MAX_ENTRY_BYTES = 128 * 1024 * 1024
 MAX_ENTRY_VALUES = 1_000_000
+MAX_READ_BYTES = 2 * 1024 * 1024
 MAX_DURATION_MS = 30 * 24 * 3600 * 1000
 
 Events = Iterator[tuple[str, Any]]
 _OPENING = ("start_map", "start_array")
 _CLOSING = ("end_map", "end_array")
+# Browsers write half an emoji where they cut a string. The group holds what is sound.
+_SURROGATE = re.compile(r"(\\\\|\\ud[89ab]\w\w\\ud[c-f]\w\w)|\\ud[89a-f][0-9a-f]{2}", re.IGNORECASE)
 
 
 class HarError(ValueError):
@@ -96,25 +100,34 @@ def read_har(file: BinaryIO) -> Iterator[Exchange]:
 
 
 class _Source:
-    """The file as valid UTF-8 without a byte-order mark, which is all that the parser takes."""
+    """The file as valid UTF-8, which is all that the parser takes."""
 
     def __init__(self, file: BinaryIO) -> None:
         self._file = file
-        self._decoder = codecs.getincrementaldecoder("utf-8-sig")(errors="replace")
+        start = file.read(4)
+        self._decoder = codecs.getincrementaldecoder(json.detect_encoding(start))("replace")
+        self._text = self._decoder.decode(start)
         self.entry_bytes = 0
         self.ended = False
 
     def read(self, size: int) -> bytes:
+        if not size:
+            return b""
+        text, self._text = self._text + self._more(size), ""
+        while not self.ended and (not text or "\\" in text[-12:]):  # keep escapes whole
+            text += self._more(size)
+        if "\\ud" in text or "\\uD" in text:
+            text = _SURROGATE.sub(lambda match: match[1] or "\ufffd", text)
+        return text.encode()
+
+    def _more(self, size: int) -> str:
         if self.entry_bytes > MAX_ENTRY_BYTES:
             raise HarError(f"is larger than {MAX_ENTRY_BYTES >> 20} MB.")
-        text = ""
-        while size and not text and not self.ended:
-            # Reads grow with the entry, because the parser scans a long string anew at each.
-            chunk = self._file.read(max(io.DEFAULT_BUFFER_SIZE, size, self.entry_bytes // 4))
-            self.entry_bytes += len(chunk)
-            self.ended = not chunk
-            text = self._decoder.decode(chunk, final=self.ended)
-        return text.encode()
+        # Reads grow with the entry, because the parser scans a long string anew at each.
+        chunk = self._file.read(min(max(size, self.entry_bytes // 4), MAX_READ_BYTES))
+        self.entry_bytes += len(chunk)
+        self.ended = not chunk
+        return self._decoder.decode(chunk, final=self.ended)
 
 
 def _find_entries(events: Events) -> None:
@@ -188,7 +201,7 @@ def _exchange(entry: _Entry) -> Exchange | None:
         return None
     status = _status(response)
     total_s = _seconds(entry.time)
-    receive_s = _seconds(entry.timings and entry.timings.receive) or 0.0
+    receive_s = _seconds((entry.timings or _Timings()).receive) or 0.0
     # Safari keeps the headers of the response that it cached, and their quota is long stale.
     cached = entry.fetch_type in ("Memory Cache", "Disk Cache")
     return Exchange(
