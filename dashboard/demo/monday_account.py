@@ -1,0 +1,91 @@
+"""monday.com's plans, and the counters of one account."""
+
+from collections import Counter
+from dataclasses import dataclass
+from datetime import UTC, datetime
+
+from dashboard.demo.windows import FixedWindow, seconds_until
+
+DAY_S = 86_400
+MINUTE_S = 60
+ANALYTICS_DAYS = 14
+
+# The daily count is kept in tenths, which add up exactly.
+FULL_CALL = 10
+LIGHT_CALL = 1  # a refused call, or `complexity` asked for alone
+
+
+@dataclass(frozen=True, slots=True)
+class Sizes:
+    daily: int = 1_000
+    minute: int = 1_000
+    concurrency: int = 40
+    complexity: int = 10_000_000  # points a minute, for a personal token
+    query: int = 5_000_000  # points in one query
+    ip: int = 5_000  # calls in 10 seconds
+
+
+PLANS = {
+    "free": Sizes(complexity=1_000_000, query=1_000_000),
+    "basic": Sizes(),
+    "standard": Sizes(),
+    "pro": Sizes(daily=10_000, minute=2_500, concurrency=100),
+    "enterprise": Sizes(daily=25_000, minute=5_000, concurrency=250),
+}
+SOFT_DAILY_PLANS = ("pro", "enterprise")  # calls past the daily limit are still accepted
+
+
+class Account:
+    def __init__(self, sizes: Sizes) -> None:
+        self.minute = FixedWindow(sizes.minute, MINUTE_S)
+        self.complexity = FixedWindow(sizes.complexity, MINUTE_S)
+        self._sizes = sizes
+        self._tenths_by_day: Counter[int] = Counter()
+        self._running_until: list[float] = []
+
+    def used_today(self, now: float) -> float:
+        return self._tenths_by_day[int(now // DAY_S)] / FULL_CALL
+
+    def charge(self, now: float, tenths: int) -> None:
+        self._tenths_by_day[int(now // DAY_S)] += tenths
+
+    def free_slots(self, now: float) -> int:
+        self._running_until = [end for end in self._running_until if end > now]
+        return self._sizes.concurrency - len(self._running_until)
+
+    def take_slot(self, until: float) -> None:
+        self._running_until.append(until)
+
+    def headers(self, now: float) -> dict[str, str]:
+        """As at monday.com, they say nothing of the daily or the IP limit."""
+        reset_s = seconds_until(self.complexity.resets_at(now), now)
+        return {
+            "ratelimit-policy": (
+                f'"minuteRate";q={self._sizes.minute};w={MINUTE_S}, '
+                f'"concurrency";q={self._sizes.concurrency};qu="concurrent-requests", '
+                f'"complexityMinute";q={self._sizes.complexity};w={MINUTE_S};qu="content-bytes"'
+            ),
+            "ratelimit": (
+                f'"minuteRate";r={self.minute.left(now)}, '
+                f'"concurrency";r={self.free_slots(now)}, '
+                f'"complexityMinute";r={self.complexity.left(now)};t={reset_s}'
+            ),
+        }
+
+    def platform_api(self, now: float) -> dict[str, object]:
+        today = int(now // DAY_S)
+        usage = {
+            datetime.fromtimestamp(day * DAY_S, UTC).date().isoformat(): tenths // FULL_CALL
+            for day, tenths in self._tenths_by_day.items()
+            if day > today - ANALYTICS_DAYS
+        }
+        total = sum(usage.values())
+        return {
+            "daily_limit": {"base": self._sizes.daily, "total": self._sizes.daily},
+            "daily_analytics": {
+                "last_updated": datetime.fromtimestamp(int(now), UTC).isoformat(),
+                "by_day": [{"day": day, "usage": calls} for day, calls in usage.items()],
+                "by_app": [{"api_app_id": "1", "app": None, "usage": total}],
+                "by_user": [{"user": {"name": "Service account"}, "usage": total}],
+            },
+        }

@@ -1,0 +1,94 @@
+import subprocess
+import threading
+import time
+from contextlib import contextmanager
+from http.server import BaseHTTPRequestHandler, HTTPServer
+
+import pytest
+
+from dashboard.demo.copera import CoperaStandIn
+from dashboard.demo.live import curl_loop, run_clients
+from dashboard.demo.monday import MondayStandIn
+from dashboard.demo.stand_in import Request
+from tests.support import needs
+
+DEADLINE_S = 20
+
+
+class Handler(BaseHTTPRequestHandler):
+    """Takes the proxy's URLs, and answers at once from the stand-ins."""
+
+    def do_GET(self):
+        _, name, path = self.path.split("/", 2)
+        api, client = name.split("@")
+        stand_in, base_path = self.server.apis[api]
+        body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        request = Request(self.command, f"{base_path}/{path}", self.headers["Authorization"], body)
+        response = stand_in.answer(request, time.time())
+        self.server.seen.add((api, client, response.status))
+        self.send_response_only(response.status)
+        for header in response.headers.items():
+            self.send_header(*header)
+        self.end_headers()
+        self.wfile.write(response.body)
+
+    do_POST = do_PATCH = do_GET
+
+
+@pytest.fixture
+def proxy():
+    """It has its port, but does not listen yet."""
+    with HTTPServer(("127.0.0.1", 0), Handler, bind_and_activate=False) as server:
+        server.server_bind()
+        server.url = f"http://127.0.0.1:{server.server_port}"
+        server.apis = {"copera": (CoperaStandIn(), "/public/v1"), "monday": (MondayStandIn(), "")}
+        server.seen = set()
+        yield server
+
+
+@pytest.fixture(autouse=True)
+def proxy_variable(monkeypatch, proxy):
+    monkeypatch.setenv("http_proxy", proxy.url)  # used, it would give the handler a whole URL
+    monkeypatch.delenv("no_proxy", raising=False)
+    monkeypatch.delenv("NO_PROXY", raising=False)
+
+
+@contextmanager
+def listening(server):
+    server.server_activate()
+    thread = threading.Thread(target=server.serve_forever, args=(0.05,))
+    thread.start()
+    try:
+        yield
+    finally:
+        server.shutdown()
+        thread.join()
+
+
+def test_clients_wait_for_the_proxy_are_refused_and_stop(proxy):
+    expected = {
+        ("copera", "nightly-sync", 429),
+        ("copera", "legacy-importer", 429),
+        ("copera", "web-app", 200),
+        ("monday", "web-app", 200),
+    }
+    stop = threading.Event()
+    clients = threading.Thread(target=run_clients, args=(proxy.url, stop), daemon=True)
+    clients.start()
+    time.sleep(0.3)
+    with listening(proxy):
+        deadline = time.monotonic() + DEADLINE_S
+        while not expected <= proxy.seen and time.monotonic() < deadline:
+            time.sleep(0.05)
+        stop.set()
+        clients.join(DEADLINE_S)
+    assert expected <= proxy.seen
+    assert not clients.is_alive()
+
+
+def test_the_curl_loop_earns_a_429(proxy):
+    needs.program("curl")
+    with listening(proxy):
+        output = subprocess.check_output(["sh", "-c", curl_loop(proxy.url)], text=True)
+    assert output.split() == ["200"] * 30 + ["429"] * 3
+    assert proxy.seen == {("copera", "you", 200), ("copera", "you", 429)}
