@@ -1,5 +1,5 @@
 import json
-from collections import Counter
+from collections import Counter, defaultdict
 from datetime import UTC, datetime
 from statistics import mean
 from types import SimpleNamespace
@@ -90,14 +90,15 @@ def test_each_episode_is_its_cause_s_doing_and_hits_the_web_app(month):
 
 def test_the_web_app_and_the_nightly_job_never_call_before_their_wait_is_over(month):
     waits = {id(exchange): wait_s for _, exchange, _, wait_s in month.refusals}
-    holds, early = {}, set()
+    holds, early = defaultdict(list), set()
     for _, exchange in month.calls:
-        key = (exchange.client, exchange.method, exchange.url)
-        told_at, until = holds.get(key, (0, 0))
-        if told_at <= exchange.started_at < until:
+        if exchange.client in early:
+            continue
+        own = holds[exchange.client, exchange.method, exchange.url]
+        if any(told_at <= exchange.started_at < until for told_at, until in own):
             early.add(exchange.client)
         if wait_s := waits.get(id(exchange)):
-            holds[key] = (exchange.received_at, exchange.received_at + wait_s)
+            own.append((exchange.received_at, exchange.received_at + wait_s))
     assert early == {"legacy-importer", "load-test"}
 
 
