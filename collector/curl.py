@@ -3,7 +3,7 @@
 import json
 import re
 from dataclasses import dataclass, field
-from datetime import UTC
+from datetime import UTC, datetime
 from email.utils import parsedate_to_datetime
 
 from collector.exchange import Body, Exchange, fold_headers
@@ -16,8 +16,8 @@ _REQUEST = re.compile(r"> ([A-Z]+) (\S+) HTTP/\d(?:\.\d)?$")
 _HEADER = re.compile(r"([\w!#$%&'*+.^`|~-]+)[ \t]*:(.*)")
 # The progress meter and -v's notes go to standard error, so they turn up between any two lines.
 _METER = re.compile(
-    r"\r? {0,2}\d{1,3}(?: +[\d.]+[kMGTP]?){7}(?: +(?:[\d-]+:[\d-]{2}:[\d-]{2})){0,3} +[\d.]+[kMGTP]?"
-    r"| *% Total +% Received.*| *Dload +Upload.*"
+    r"(?:^|\r) {0,2}\d{1,3}(?: +[\d.]+[kMGTP]?){7}(?: +[\d-]+(?::[\d-]{2}){1,2}){0,3}"
+    r" +[\d.]+[kMGTP]?|^ *% Total +% Received.*|^ *Dload +Upload.*"
 )
 _NOTE = re.compile(r"\*(?: |$)|[{}] \[\d+ bytes data\]$")
 _LAST_NOTE = re.compile(r"\* (?:Connection #\d+ to host \S+ left intact|Closing connection.{0,9})$")
@@ -86,12 +86,9 @@ def _lines(text: str) -> list[str]:
     text = re.sub(r"\x1b\[[\d;]{0,20}m|\x1b\]8;;[^\x1b]{0,2000}\x1b\\", "", text)
     lines = []
     for raw in text.replace("\xa0", " ").split("\n" if "\n" in text else "\r"):
-        at = 0
-        while meter := _METER.match(raw, at):
-            at = meter.end()
-        line = raw[at:].rstrip()
-        if line or not at:
-            lines.append(line)
+        line, meters = _METER.subn("", raw)
+        if line.strip() or not meters:
+            lines.append(line.rstrip())
     first = next((line for line in lines if _STATUS.match(line.lstrip(" \t<"))), "")
     indent = first[: len(first) - len(first.lstrip())]
     return [line.removeprefix(indent) for line in lines]
@@ -117,6 +114,7 @@ def _read_plain(lines: list[str]) -> list[_Message]:
 def _read_verbose(lines: list[str]) -> list[_Message]:
     responses: list[_Message] = []
     request = None
+    repeated = {line[2:] for line in lines if line.startswith("< ")}  # -i prints them again, bare
     for line in lines:
         if start := _REQUEST.match(line):
             request = _Message((start[1], start[2]))
@@ -128,7 +126,7 @@ def _read_verbose(lines: list[str]) -> list[_Message]:
             response = responses[-1]
             if response.in_head and line[:2] in ("<", "< "):
                 response.add(line[2:])
-            elif not response.in_head and line:  # with -i too, each header comes again, bare
+            elif not response.in_head and line and line not in repeated:
                 response.add(_LAST_NOTE.sub("", line))
     return responses
 
@@ -167,8 +165,10 @@ def _exchange(response: _Message, now: float) -> Exchange:
 
 
 def _parse_date(text: str) -> float | None:
-    try:
-        moment = parsedate_to_datetime(text)
-    except (ValueError, OverflowError):
-        return None
-    return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()  # HTTP's dates are all in GMT
+    for parse in (parsedate_to_datetime, datetime.fromisoformat):
+        try:
+            moment = parse(text)
+        except (ValueError, OverflowError):
+            continue
+        return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()  # HTTP's dates are in GMT
+    return None

@@ -19,6 +19,7 @@ MAX_DEPTH = 1000  # Chrome nests a call's stack traces, one level for each await
 MAX_ENTRY_BYTES = 128 * 1024 * 1024
 MAX_ENTRY_VALUES = 1_000_000
 MAX_READ_BYTES = 2 * 1024 * 1024
+MAX_YEAR = 2200
 MAX_DURATION_MS = 30 * 24 * 3600 * 1000
 
 Events = Iterator[tuple[str, Any]]
@@ -107,6 +108,8 @@ class _Source:
         start = file.read(4)
         self._decoder = codecs.getincrementaldecoder(json.detect_encoding(start))("replace")
         self._text = self._decoder.decode(start)
+        if not start:
+            raise HarError("The file is empty.")
         self.entry_bytes = 0
         self.ended = False
 
@@ -269,6 +272,8 @@ def _parse_time(text: str) -> float:
             "has a startedDateTime without a time zone, so it is ambiguous. "
             "Add Z for UTC, or an offset such as +02:00."
         )
+    if not 1970 <= moment.year <= MAX_YEAR:
+        raise HarError(f"has a startedDateTime before 1970 or after {MAX_YEAR}.")
     return moment.timestamp()
 
 

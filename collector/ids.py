@@ -23,7 +23,7 @@ _COMMON_PAIRS = frozenset(row[0] + letter for row in _FOLLOWERS.split() for lett
 _TERM = re.compile(
     r"(?<![a-z0-9])(?:(?:sha|aes|rsa|[ehpr]s|x|h|pkcs|iso|rfc|ipv|utf|base)[-_]?\d{1,4}"
     r"|(?:office|microsoft|dynamics|[dmo])365|(?:ed|x|curve)25519|v\d{1,2}(?:p\d)?(?:alpha|beta)\d*"
-    r"|[a-z]\d{1,2}[a-z]s?|oauth2|s3|ec2)(?![a-z0-9])",
+    r"|[a-z]\d{1,2}[a-z]s?|oauth2|s3|ec2)(?-i:(?![a-z0-9]|[A-Z][^a-z]))",
     re.IGNORECASE,
 )
 _SURE = re.compile(
@@ -35,6 +35,7 @@ _SURE = re.compile(
 _ESCAPE = re.compile(r"%[0-9A-F]{2}")
 _TOKEN = re.compile(r"[A-Za-z0-9]+")
 _PIECE = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])|\d+")
+_VOWELS = frozenset("aeiouy")
 _SHORT_WORDS = frozenset("a ad ai an as at by db id if in io ip is it me my of on or to up".split())  # noqa: SIM905
 
 
@@ -79,4 +80,6 @@ def _odd_pairs(token: str) -> int:
 def _crumb_weight(piece: str) -> int:
     if piece.isdigit():
         return 2 if len(piece) > 1 else 1
-    return len(piece) <= 2 and piece.lower() not in _SHORT_WORDS
+    if len(piece) <= 2:
+        return piece.lower() not in _SHORT_WORDS
+    return len(piece) > 3 and (piece.isupper() or _VOWELS.isdisjoint(piece.lower()))

@@ -121,9 +121,9 @@ def parse_template(text: str) -> str:
     if len(text) > MAX_TEMPLATE_CHARS:
         raise ValueError(f"The route is longer than {MAX_TEMPLATE_CHARS:,} characters.")
     method, path = _split_method(text.strip())
+    path = re.split(r"\{[?&]|[?#]", path)[0]
     if "://" in path:
         raise ValueError("Give the route's path, such as /users/{id}, without the API's address.")
-    path = re.split(r"\{[?&]|[?#]", path)[0]
     path = _TYPED_PARAMETER.sub(_spell_parameter, "/" + path)
     segments = [_clean_segment(segment.strip()) for segment in path.split("/")]
     route = "/" + "/".join(split_path("/".join(segments)))
@@ -164,12 +164,12 @@ def _clean_segment(segment: str) -> str:
 _SUFFIX = re.compile(r"(?:\.[a-z]{2,5}[34]?){0,2}(?::[a-z]{2,}(?:[A-Z][a-z]*)*)?$")
 _MAX_SUFFIX_CHARS = 60
 _VERSION = re.compile(r"[vV](?:\d{1,3}(?:[._]\d{1,2})?(?:p\d)?(?:-?(?:alpha|beta)\d*)?|20\d{6})")
-_BARE_VERSION = re.compile(r"\d{1,2}(?:\.\d{1,2})?|20\d\d-[01]\d(?:-[0-3]\d)?(?:-preview)?")
+_BARE_VERSION = re.compile(r"\d|\d{1,2}\.\d{1,2}|20\d\d-[01]\d(?:-[0-3]\d)?(?:-preview)?")
 _DOTTED_VERSION = re.compile(r"\d\.\d")
 _BEFORE_VERSION = frozenset({"", "api", "rest", "v", "version"})
 
 
-def split_suffix(segment: str) -> tuple[str, str]:
+def _split_suffix(segment: str) -> tuple[str, str]:
     """A segment's stem, and the extension or `:verb` after it."""
     if ("." not in segment and ":" not in segment) or "@" in segment:
         return segment, ""
@@ -205,5 +205,5 @@ def _is_bare_version(segment: str, before: list[str]) -> bool:
 
 
 def _infer_segment(segment: str) -> str:
-    stem, suffix = split_suffix(segment)
+    stem, suffix = _split_suffix(segment)
     return "{id}" + suffix if looks_like_id(_PARAMETER.sub("a", stem)) else segment
