@@ -1,0 +1,1 @@
+"""What providers are built from: the view of a response, and the readers that they share."""

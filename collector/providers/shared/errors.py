@@ -1,0 +1,120 @@
+"""Finds the codes and messages in an error, whatever its shape. Users' data is never looked at."""
+
+import html
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from collector.exchange import Body
+from collector.providers.shared.bodies import parse_json, stream_events
+from collector.providers.shared.values import as_list, dig
+
+MAX_ERRORS = 20
+MAX_CODES = 40
+MAX_DEPTH = 3
+MAX_CODE_CHARS = 200
+MAX_TEXT_CHARS = 2000
+MAX_PAGE_BYTES = 16 * 1024
+
+# Each in order of how much it usually says.
+_CODE_KEYS = (
+    *("code", "error_code", "errorCode", "Code", "__type", "reason", "errorType", "type"),
+    *("status", "error", "policyName", "quotaId", "status_code"),
+)
+_MESSAGE_KEYS = (
+    *("message", "Message", "error_message", "errorMessage", "errorMessages", "errorSummary"),
+    *("error_description", "detail", "description", "msg", "title", "error"),
+)
+_DETAIL_KEYS = ("extensions", "details", "errors", "violations", "Error")
+_CODE = re.compile(r"[\w.:/#-]+")
+_XML_FIELD = re.compile(r"<(Code|Message)>([^<]*)</")
+_MARKUP = re.compile(r"<(script|style)\b.*?(?:</\1>|\Z)|<[^<>]*>", re.DOTALL | re.IGNORECASE)
+_ERROR_EVENT = re.compile(rb'event: ?error|"error"(?!: ?null)|"response\.failed"')
+
+
+@dataclass(frozen=True, slots=True)
+class ApiError:
+    codes: tuple[str, ...] = ()
+    message: str = ""
+    fields: Any = None  # the JSON that it came from
+
+
+def fold_code(code: str) -> str:
+    """Codes compare without case or punctuation."""
+    return "".join(filter(str.isalnum, code)).lower()
+
+
+def json_errors(document: Any) -> list[ApiError]:
+    """The errors in JSON that is known to tell of a failure."""
+    items: list[Any] = []
+    for part in as_list(document)[:MAX_ERRORS]:
+        if isinstance(dig(part, "error"), dict):
+            items.append(part["error"])
+        # A flat error beside a list of strings has the code that the strings lack.
+        listed = as_list(dig(part, "errors"))[:MAX_ERRORS]
+        items += [item for item in listed if isinstance(item, dict)]
+        items.append(part)
+        items += [item for item in listed if isinstance(item, str)]
+    errors = (
+        ApiError(_codes(item), _message(item, MAX_DEPTH), item) for item in items[:MAX_ERRORS]
+    )
+    return [error for error in errors if error.codes or error.message]
+
+
+def text_errors(body: Body) -> list[ApiError]:
+    """The error in XML, a web page or plain text."""
+    text = body.head[:MAX_PAGE_BYTES].decode(errors="replace")
+    fields = dict(_XML_FIELD.findall(text)) or {"message": _MARKUP.sub(" ", text)}
+    # A character reference of thousands of digits would be too long for `int`.
+    words = {key: " ".join(value.split())[:MAX_TEXT_CHARS] for key, value in fields.items()}
+    return json_errors({key: html.unescape(value) for key, value in words.items()})
+
+
+def stream_errors(body: Body) -> list[ApiError]:
+    """The first error event of a stream."""
+    for name, data in stream_events(body, _ERROR_EVENT):
+        event = parse_json(Body(data))
+        if dig(event, "type") == "response.failed":
+            event = {"error": dig(event, "response", "error") or "response_failed"}
+        if (
+            name == b"error"
+            or dig(event, "type") == "error"
+            or isinstance(dig(event, "error"), dict)
+        ):
+            return json_errors(event) or text_errors(Body(data)) or [ApiError(("error",))]
+    return []
+
+
+def _codes(item: Any) -> tuple[str, ...]:
+    codes: dict[str, None] = {}
+    for fields in _with_details(item, MAX_DEPTH):
+        for key in _CODE_KEYS:
+            value = fields.get(key)
+            if type(value) is int and abs(value) < 10**12:
+                value = str(value)
+            if isinstance(value, str) and len(value) <= MAX_CODE_CHARS and _CODE.fullmatch(value):
+                codes[re.split("[#/]", value)[-1]] = None  # a type may be a URL or have a prefix
+        if len(codes) >= MAX_CODES:
+            break
+    return tuple(code for code in codes if code not in ("", "error", "about:blank"))
+
+
+def _with_details(item: Any, depth: int) -> Iterator[dict[str, Any]]:
+    if isinstance(item, dict):
+        yield item
+        for key in _DETAIL_KEYS if depth else ():
+            for detail in as_list(item.get(key))[:MAX_ERRORS]:
+                yield from _with_details(detail, depth - 1)
+
+
+def _message(item: Any, depth: int) -> str:
+    if isinstance(item, str):
+        return item[:MAX_TEXT_CHARS]
+    if isinstance(item, list) and item and depth:
+        return _message(item[0], depth - 1)
+    if isinstance(item, dict) and depth:
+        for key in _MESSAGE_KEYS:
+            if message := _message(item.get(key), depth - 1):
+                return message
+    return ""

@@ -1,0 +1,125 @@
+"""Reads one exchange. This runs for every call that the proxy forwards."""
+
+from collections.abc import Mapping
+
+from msgspec.structs import replace
+
+from collector.call import Call, Failure, Reading
+from collector.exchange import Exchange
+from collector.providers import GENERAL, PROVIDERS, Provider, recognise_provider
+from collector.providers.shared.quotas import QuotaReader
+from collector.providers.shared.response import Response
+from collector.providers.shared.values import clean_text
+from collector.reading.clients import UNKNOWN, name_client
+from collector.reading.credentials import digest_credential, find_credential, fingerprint
+from collector.reading.failures import find_errors, read_failure
+from collector.reading.guard import attempt
+from collector.reading.operations import read_operation
+from collector.reading.paths import Place, locate
+from collector.settings import WatchedApi
+
+MAX_METHOD_CHARS = 16
+MAX_READINGS = 16
+
+_NOWHERE = Place()
+
+
+def choose_provider(api: WatchedApi, response_headers: Mapping[str, str]) -> Provider:
+    provider = PROVIDERS.get(api.provider, GENERAL)
+    return (recognise_provider(response_headers) or GENERAL) if provider is GENERAL else provider
+
+
+def read_call(exchange: Exchange, api: WatchedApi, installation_key: bytes) -> Call:
+    """Never raises, whatever the headers and bodies hold."""
+    provider = choose_provider(api, exchange.response_headers)
+    method = clean_text(exchange.method, MAX_METHOD_CHARS).upper()
+    place = attempt(_NOWHERE, locate, method, exchange.url, api.base_url, provider)
+    client, client_named = attempt(UNKNOWN, name_client, exchange)
+
+    response = Response(exchange, place.host, place.raw_path)
+    response.credential = attempt(None, _credential, exchange, place, installation_key)
+    operation = attempt(None, _operation, response, place, provider)
+    response.errors = attempt((), find_errors, response, provider)
+    readings: list[Reading] = []
+    for read in provider.quotas:
+        readings += attempt([], _read_quotas, read, response, provider)
+    response.readings = readings
+
+    failure: Failure | None = None
+    if not 0 < response.status < 400 or response.errors or exchange.fault:
+        failure = read_failure(response, provider, place.secrets)
+        response.refused = failure.kind is not None
+    account = attempt(None, provider.account, response) if provider.account else None
+    cost = attempt(None, provider.cost, response) if provider.cost else None
+    return Call(
+        api=api.slug,
+        provider=provider.name,
+        way_in=exchange.way_in,
+        started_at=exchange.started_at,
+        headers_s=exchange.headers_s,
+        total_s=exchange.total_s,
+        read_at=response.clock.read_at,
+        method=method,
+        path=place.path,
+        endpoint=operation or place.endpoint,
+        client=client,
+        client_named=client_named,
+        credential=response.credential,
+        account=(clean_text(account) or None) if account else None,
+        status=exchange.status,
+        readings=_finish(readings, response),
+        failure=failure,
+        cost=cost,
+        cost_unit=None if cost is None else provider.cost_unit,
+        weight=_weight(response, provider),
+    )
+
+
+def _credential(exchange: Exchange, place: Place, installation_key: bytes) -> str | None:
+    credential = place.token or find_credential(exchange.request_headers, exchange.url)
+    return fingerprint(digest_credential(credential), installation_key) if credential else None
+
+
+def _operation(response: Response, place: Place, provider: Provider) -> str | None:
+    """Also settles whether the call is GraphQL. With no URL, its errors are read as if it were."""
+    exchange = response.exchange
+    response.is_graphql = (
+        place.is_graphql
+        or "graphql" in response.headers.get("content-type", "")
+        or (not exchange.url and b'"errors"' in response.body.head)
+        or (not exchange.url and provider.graphql)
+    )
+    if not response.is_graphql and not (provider is GENERAL and exchange.request_body.head):
+        return None
+    operation = read_operation(response)
+    response.is_graphql = response.is_graphql or operation is not None
+    return operation
+
+
+def _read_quotas(read: QuotaReader, response: Response, provider: Provider) -> list[Reading]:
+    if provider.per_model:
+        return [replace(each, scope=each.scope or response.model) for each in read(response)]
+    return list(read(response))
+
+
+def _finish(readings: list[Reading], response: Response) -> tuple[Reading, ...]:
+    """One reading of each quota, with the cost of this call where that is known."""
+    # APIs differ on whether a failed sign-in, an unchanged resource or their own fault is charged.
+    status = response.status
+    counts_once = status < 500 and status not in (304, 401)
+    counts_once = counts_once and not response.refused and not response.is_graphql
+    distinct: dict[tuple[str, str, str | None], Reading] = {}
+    for each in readings[:MAX_READINGS]:
+        if response.clock.age_s:
+            each = replace(each, cost=None)
+        elif counts_once and each.cost is None and each.unit == "calls":
+            each = each if each.shape == "concurrent" else replace(each, cost=1.0)
+        distinct.setdefault((each.quota, each.scope, each.account), each)
+    return tuple(distinct.values())
+
+
+def _weight(response: Response, provider: Provider) -> float:
+    if not response.exchange.sent:
+        return 0.0
+    usual = 0.0 if response.refused else 1.0
+    return attempt(usual, provider.weight, response) if provider.weight else usual

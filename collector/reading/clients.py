@@ -1,0 +1,69 @@
+"""Which program of ours made a call."""
+
+import re
+from functools import lru_cache
+
+from collector.exchange import Exchange
+from collector.providers.shared.values import clean_text
+from collector.reading.shapes import hide_addresses, hide_emails, hide_tokens
+
+MAX_CLIENT_CHARS = 64
+MAX_AGENT_CHARS = 400
+UNKNOWN = ("unknown", False)
+
+# Most browsers also claim to be those after them.
+_BROWSERS = {
+    "Edg": "Edge",
+    "OPR/": "Opera",
+    "Firefox/": "Firefox",
+    "FxiOS/": "Firefox",
+    "Chrome/": "Chrome",
+    "CriOS/": "Chrome",
+    "Safari/": "Safari",
+}
+_ROBOT = re.compile(r"compatible; ([A-Za-z][\w-]*)/")
+_COMMENT = re.compile(r"\([^()]*\)?|\bhttps?://\S+|\S*\{\w+\}\S*")
+_METADATA = re.compile(r"(?<!\S)(?:md|ua|os|lang|cfg|m|api|ft|exec-env|gl-\w+)/\S+")  # AWS, Google
+_VERSION = re.compile(
+    r"[/@:=]v?\d[^\s/]*|(?<!\S)v?\d+(?:\.\S*)?(?!\S)|[_-]v?\d+\.\d[^\s/]*|/[0-9a-f]{7,}\b"
+)
+_LIBRARY_WORDS = frozenset(
+    """
+    aiohttp alamofire anthropic apache api async asyncanthropic asyncazureopenai asyncgroq
+    asyncopenai activeresource airtable aws axios azure azureopenai azsdk bindings boto3 botocore
+    bun cfnetwork cli client cloudflare copera core cpython curl dalvik dart darwin datadog deno
+    discord discordbot dotnet excon experimental faraday fetch gem genai github gitlab go gobindings
+    google got graphql groq grpc guzzle guzzlehttp hackney http httpclient httpie httparty httplib2
+    httpx hubspot insomnia io java javabindings js ky libcurl libwww linear linux mistral monday
+    net node nodebindings nodejs notion notionhq octokit okhttp openai perl php postmanruntime
+    powershell praw prawcore pycurl pygithub python pythonbindings reactornetty request requests
+    reqwest rest restsharp resty ruby rubybindings rust sdk shopify shopifyapi slack slackclient
+    strava stripe superagent tweepy twilio typescript typhoeus undici urllib urllib3 web wget
+    windows xero zendesk
+    """.split()  # noqa: SIM905
+)
+
+
+def name_client(exchange: Exchange) -> tuple[str, bool]:
+    """Its name, and whether that says more than which library it uses."""
+    headers = exchange.request_headers
+    given = exchange.client or headers.get("x-quotamark-client")
+    if given and (name := clean_text(given, MAX_CLIENT_CHARS)):
+        return name, True
+    return name_agent(headers.get("user-agent", "")[:MAX_AGENT_CHARS])
+
+
+@lru_cache(maxsize=1024)
+def name_agent(agent: str) -> tuple[str, bool]:
+    if agent.startswith("Mozilla/"):
+        if robot := _ROBOT.search(agent):
+            return robot[1][:MAX_CLIENT_CHARS], True
+        if browser := next((name for mark, name in _BROWSERS.items() if mark in agent), None):
+            return browser, True
+    text = hide_tokens(hide_emails(clean_text(agent, MAX_AGENT_CHARS)), "{token}")
+    text = _VERSION.sub(" ", _METADATA.sub("", _COMMENT.sub(" ", text)))
+    words = (word.strip("/;,+)") for word in hide_addresses(text).split())
+    name = clean_text(" ".join(dict.fromkeys(filter(None, words))), MAX_CLIENT_CHARS)
+    if not name:
+        return UNKNOWN
+    return name, not _LIBRARY_WORDS.issuperset(re.findall(r"[^\W_]+", name.lower()))

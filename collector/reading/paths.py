@@ -1,0 +1,90 @@
+"""From a URL to a path that is safe to store, and the provider's name for it."""
+
+import re
+from typing import NamedTuple
+
+from collector.providers import Provider
+from collector.providers.shared.values import clean_text
+from collector.reading.memo import Memo
+from collector.reading.shapes import hide_emails, hide_tokens
+
+MAX_PATH_CHARS = 300
+MAX_URL_CHARS = 2048  # read of a URL, without its query
+
+_URL = re.compile(r"(?:[A-Za-z][\w+.-]*://(?:([^/]*)@)?([^/]*))?([^#]*)", re.DOTALL)
+_PATH_PARAMETER = re.compile(r"(;[\w.-]+=)[^;/]+")  # as in ;jsessionid=…
+_GRAPHQL = re.compile(r"graphql|/gql\b", re.IGNORECASE)
+
+
+class Place(NamedTuple):
+    host: str = ""
+    raw_path: str = ""
+    path: str = "/"
+    endpoint: str | None = None
+    token: str | None = None  # a credential that the path carries
+    secrets: tuple[str, ...] = ()  # all that was taken out
+    is_graphql: bool = False
+
+
+_places: Memo[tuple[str, str, str, str], Place] = Memo()
+
+
+def locate(method: str, url: str, base_url: str, provider: Provider) -> Place:
+    address = url.partition("?")[0][:MAX_URL_CHARS]
+    key = (method, address, base_url, provider.name)
+    place = _places.get(key)
+    if place is None:
+        place = _locate(method, address, base_url, provider)
+        if not place.secrets and len(address) <= MAX_PATH_CHARS:
+            _places.keep(key, place)
+    return place
+
+
+def split_url(url: str) -> tuple[str, str, str]:
+    """User and password, host, and path. Unlike `urlsplit`, it keeps no URL in a cache."""
+    parts = _URL.match(url.partition("?")[0])
+    user, host, path = parts.groups("") if parts else ("", "", "")
+    return user, host.lower(), path
+
+
+def is_graphql(method: str, path: str, provider: Provider) -> bool:
+    if method == "POST":
+        return provider.graphql or _GRAPHQL.search(path) is not None
+    return method == "GET" and path.rstrip("/").endswith(("/graphql", "/gql"))
+
+
+def _locate(method: str, address: str, base_url: str, provider: Provider) -> Place:
+    user, host, raw_path = split_url(address)
+    full, token = _scrub(raw_path, provider)
+    secrets = [user] if user else []
+    if full != raw_path:
+        secrets += set(raw_path.split("/")) - set(full.split("/"))
+    own_base = split_url(base_url)[2]
+    path = full
+    for base in (provider.base_path, provider.hosted_base_path, own_base):
+        if base and (raw_path + "/").startswith(base + "/"):
+            path = "/".join(["", *full.split("/")[base.count("/") + 1 :]])
+            break
+    path = clean_text(path, MAX_PATH_CHARS) or "/"
+    graphql = is_graphql(method, raw_path, provider)
+    endpoint = _endpoint(method, path, full, provider) if raw_path or host else None
+    return Place(host, raw_path, path, endpoint, token, (*secrets, *filter(None, [token])), graphql)
+
+
+def _scrub(path: str, provider: Provider) -> tuple[str, str | None]:
+    token = None
+    for pattern in provider.secret_paths:
+        if found := re.search(pattern, path):
+            token = found["token"]
+            path = path[: found.start("token")] + "{token}" + path[found.end("token") :]
+    if ";" in path:
+        path = _PATH_PARAMETER.sub(r"\1{token}", path)
+    # A random string may as well be an id, and is named as one so that both group alike.
+    return hide_tokens(hide_emails(path), "{id}"), token
+
+
+def _endpoint(method: str, path: str, full: str, provider: Provider) -> str | None:
+    if provider.literal_paths and re.fullmatch(provider.literal_paths, full):
+        return f"{method} {path}"
+    match = provider.routes.match
+    return match(method, path) or (match(method, full) if full != path else None)
