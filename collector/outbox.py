@@ -1,0 +1,143 @@
+"""Gathers calls, and puts them in the spool in batches from a thread of its own."""
+
+import logging
+import threading
+import time
+import uuid
+from collections import Counter
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import Self
+
+from collector.call import Batch, Call
+from collector.spool import SPOOL_FILE, Spool
+
+FLUSH_S = 0.2
+IDLE_FLUSH_S = 2.0
+MAX_WAITING_CALLS = 20_000  # for the next batch; the one being written may hold as many again
+
+log = logging.getLogger(__name__)
+
+
+class Outbox:
+    """Runs inside `with`. Any thread may call `begin` and `end`, which never wait for the disk.
+
+    A batch that the spool does not take is offered again unchanged, and calls wait behind it.
+    Once too many wait, the rest are counted as dropped and their time is not covered.
+    """
+
+    def __init__(self, data_dir: Path, watched: Callable[[], Iterable[str]]) -> None:
+        self._data_dir = data_dir
+        self._watched = watched  # gives the slugs of the APIs that are being watched now
+        self._sender = uuid.uuid4().hex
+        self._stopping = threading.Event()
+        self._thread = threading.Thread(target=self._run, name="outbox", daemon=True)
+
+        self._lock = threading.Lock()  # guards the next four
+        self._calls: list[Call] = []
+        self._dropped: Counter[str] = Counter()
+        self._in_flight: Counter[str] = Counter()
+        self._full_at: float | None = None
+
+        self._number = 0
+        self._start = time.time()
+        self._watched_at_start = set(watched())
+        self._unsent: Batch | None = None
+        self._spool: Spool | None = None
+        self._spool_inode = 0
+        self._failing = False
+
+    def __enter__(self) -> Self:
+        self._thread.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._stopping.set()
+        self._thread.join()
+
+    def begin(self, slug: str) -> None:
+        with self._lock:
+            self._in_flight[slug] += 1
+
+    def end(self, slug: str, call: Call | None) -> None:
+        """End what `begin` began. None stands for a call that could not be read."""
+        with self._lock:
+            self._in_flight[slug] -= 1
+            if call is None:
+                self._dropped[slug] += 1
+            elif len(self._calls) < MAX_WAITING_CALLS:
+                self._calls.append(call)
+            else:
+                self._dropped[slug] += 1
+                self._full_at = self._full_at or time.time()
+
+    def _run(self) -> None:
+        flushed_at = time.monotonic()
+        while not self._stopping.wait(FLUSH_S):
+            now = time.monotonic()
+            if self._calls or self._dropped or self._unsent or now - flushed_at >= IDLE_FLUSH_S:
+                self._flush()
+                flushed_at = now
+        self._flush()
+        if self._unsent:
+            lost = len(self._unsent.calls) + len(self._calls)
+            lost += sum(self._unsent.dropped.values()) + self._dropped.total()
+            log.error("Stopping with %d calls that the spool did not take.", lost)
+        self._close_spool()
+
+    def _flush(self) -> None:
+        if self._unsent is None or self._put(self._unsent):
+            batch = self._seal()
+            self._unsent = None if self._put(batch) else batch
+
+    def _seal(self) -> Batch:
+        watched = set(self._watched())
+        with self._lock:
+            now = time.time()
+            end, self._full_at = self._full_at or now, None
+            calls, self._calls = self._calls, []
+            dropped, self._dropped = self._dropped, Counter()
+            self._in_flight = +self._in_flight  # forgets the zeros
+            in_flight = dict(self._in_flight)
+        self._number += 1
+        batch = Batch(
+            sender=self._sender,
+            number=self._number,
+            start=min(self._start, end),  # the clock may have been set back
+            end=end,
+            covered=tuple(sorted(watched & self._watched_at_start)),
+            calls=tuple(calls),
+            dropped=dict(dropped),
+            in_flight=in_flight,
+        )
+        self._start, self._watched_at_start = now, watched
+        return batch
+
+    def _put(self, batch: Batch) -> bool:
+        try:
+            self._open_spool().put(batch)
+        except Exception as error:  # whatever it is, this thread must live to try again
+            if not self._failing:
+                cause = getattr(error, "sqlite_errorname", type(error).__name__)
+                log.error("The spool takes no calls (%s). They are still forwarded.", cause)
+            self._failing = True
+            self._close_spool()
+            return False
+        if self._failing:
+            log.warning("The spool takes calls again.")
+        self._failing = False
+        return True
+
+    def _open_spool(self) -> Spool:
+        path = self._data_dir / SPOOL_FILE
+        # SQLite would go on writing, unread, to a file that was deleted or replaced.
+        if self._spool is None or not path.exists() or path.stat().st_ino != self._spool_inode:
+            self._close_spool()
+            self._spool = Spool(self._data_dir)
+            self._spool_inode = path.stat().st_ino
+        return self._spool
+
+    def _close_spool(self) -> None:
+        if self._spool is not None:
+            self._spool.close()
+            self._spool = None

@@ -1,0 +1,44 @@
+"""Headers as they were on the wire: bytes, with their case, order and repeats."""
+
+from collections.abc import Sequence
+
+from collector.exchange import fold_headers
+
+Headers = Sequence[tuple[bytes, bytes]]
+
+MAX_HEADERS_BYTES = 256 * 1024  # of one request or response, with its first line
+OWN_PREFIX = b"x-quotamark-"
+
+# Transfer-Encoding stays, because a body that came in chunks leaves in chunks.
+_HOP_BY_HOP = frozenset(
+    {
+        b"connection",
+        b"keep-alive",
+        b"proxy-authenticate",
+        b"proxy-authorization",
+        b"proxy-connection",
+        b"te",
+        b"trailer",
+        b"upgrade",
+    }
+)
+# Dropping one of these at the word of Connection would let a body pass for the next message.
+_FRAMING = frozenset({b"content-length", b"host", b"transfer-encoding"})
+
+
+def fold(headers: Headers) -> dict[str, str]:
+    return fold_headers(
+        [(name.decode("latin-1"), value.decode(errors="replace")) for name, value in headers]
+    )
+
+
+def end_to_end(headers: Headers, connection: str) -> Headers:
+    """Leave out the hop-by-hop headers, with those that the Connection header names."""
+    dropped = _HOP_BY_HOP
+    if connection:
+        dropped |= {name.strip() for name in connection.encode().lower().split(b",")} - _FRAMING
+    return [header for header in headers if header[0].lower() not in dropped]
+
+
+def serialize(first_line: bytes, headers: Headers) -> bytes:
+    return b"\r\n".join([first_line, *map(b": ".join, headers), b"\r\n"])

@@ -1,0 +1,177 @@
+"""The API's side of a call. This is the only module that knows aiohttp's insides.
+
+It uses aiohttp's connection pool, TLS, tunnels and response parser, but not its session, which
+adds headers, drops bytes that are not UTF-8 and repeats that differ in case, hides interim
+responses and sends a request again when a connection drops.
+"""
+
+import asyncio
+import errno
+from functools import lru_cache, partial
+
+import aiohttp
+from aiohttp.client_proto import ResponseHandler
+from aiohttp.connector import Connection
+from aiohttp.http import HttpProcessingError, RawResponseMessage, StreamWriter
+from yarl import URL
+
+from collector.proxy.environment import outbound_proxy, tls_context
+from collector.proxy.headers import MAX_HEADERS_BYTES, Headers, serialize
+from collector.proxy.problems import Problem, ProxyError
+from collector.proxy.routing import MAX_CACHED_BASE_URLS, Base
+
+CONNECT_TIMEOUT_S = 30  # with the TLS handshake; nothing after that has a time-out
+# Under the 5 s of common servers: a request that crosses the API's close is not sent again.
+API_IDLE_S = 4
+READ_BUFFER_BYTES = 64 * 1024
+MAX_RESPONSE_HEADERS = 2000
+MAX_UNREAD_RESPONSES = 100  # interim ones, or ones that nobody asked for
+
+
+class _Wire(ResponseHandler):
+    """Bounds what an API can make us hold, and never lets a broken body pass for whole."""
+
+    _headers_bytes = 0
+
+    def data_received(self, data: bytes) -> None:
+        before = self._payload
+        between_bodies = before is None or before.is_eof()
+        unread = len(self)
+        super().data_received(data)
+        if len(self) > unread:
+            self._headers_bytes = 0
+        elif between_bodies:
+            self._headers_bytes += len(data)
+        if self._headers_bytes > MAX_HEADERS_BYTES or len(self) > MAX_UNREAD_RESPONSES:
+            self.set_exception(HttpProcessingError())
+            if self.transport is not None:
+                self.transport.abort()
+
+    def connection_lost(self, exc: BaseException | None) -> None:
+        body = self._payload
+        # aiohttp would end the body at a reset, and wait for ever after a garbled chunk.
+        if body is not None and not body.is_eof() and (exc or self.exception()):
+            body.set_exception(aiohttp.ClientPayloadError())
+        super().connection_lost(exc)
+
+
+class Transfer:
+    """One request and its response, on a connection to the API."""
+
+    def __init__(self, connection: Connection, way: aiohttp.ClientRequest) -> None:
+        assert connection.protocol is not None
+        self._connection = connection
+        self._wire = connection.protocol
+        self._way = way
+        self._writer = StreamWriter(self._wire, asyncio.get_running_loop())
+        self._writable = True
+        self._request_ended = False
+        self._body: aiohttp.StreamReader | None = None
+
+    async def start_request(
+        self, method: str, target: str, headers: Headers, chunked: bool
+    ) -> None:
+        if self._way.proxy and not self._way.is_ssl():
+            target = f"{self._way.url}{target}"
+            if credentials := self._way.headers.get("Proxy-Authorization"):
+                headers = [*headers, (b"Proxy-Authorization", credentials.encode())]
+        self._wire.set_response_params(
+            skip_payload=method == "HEAD",
+            read_until_eof=True,
+            auto_decompress=False,
+            read_bufsize=READ_BUFFER_BYTES,
+            max_line_size=MAX_HEADERS_BYTES,
+            max_field_size=MAX_HEADERS_BYTES,
+            max_headers=MAX_RESPONSE_HEADERS,
+        )
+        await self.write(serialize(f"{method} {target} HTTP/1.1".encode("latin-1"), headers))
+        if chunked:
+            self._writer.enable_chunking()
+
+    async def write(self, chunk: bytes) -> None:
+        """Does nothing once the API has closed: it may have answered, which reading will tell."""
+        if self._writable and chunk:
+            try:
+                await self._writer.write(chunk)
+            except OSError:
+                self._writable = False
+
+    def end_request(self) -> None:
+        if self._writable and self._wire.is_connected():
+            self._writer.set_eof()
+            self._request_ended = True
+
+    async def read_headers(self) -> RawResponseMessage:
+        """The next response, which may be an interim one."""
+        try:
+            message, body = await self._wire.read()
+        except HttpProcessingError:
+            raise ProxyError(Problem.BAD_RESPONSE) from None
+        except (aiohttp.ClientError, OSError) as error:
+            raise ProxyError(Problem.TIMEOUT if _timed_out(error) else Problem.CUT_OFF) from None
+        if message.code == 101 or message.code < 100:  # no upgrade was offered
+            raise ProxyError(Problem.BAD_RESPONSE)
+        if message.code >= 200:
+            self._body = body
+        return message
+
+    async def read_body(self) -> tuple[bytes, bool]:
+        """What has come of the body, and whether that is the last of it."""
+        assert self._body is not None
+        try:
+            return await self._body.readany(), self._body.at_eof()
+        except (aiohttp.ClientError, HttpProcessingError, OSError):
+            raise ProxyError(Problem.CUT_OFF) from None
+
+    def close(self) -> None:
+        """Keep the connection for another call only if this one ran to its end both ways."""
+        if self._request_ended and self._body is not None and self._body.at_eof():
+            self._connection.release()
+        else:
+            self._wire.abort()
+            self._connection.close()
+
+
+class Upstream:
+    """The pool of connections to all APIs. Make it on the event loop."""
+
+    def __init__(self) -> None:
+        self._connector = aiohttp.TCPConnector(
+            limit=0, keepalive_timeout=API_IDLE_S, ssl=tls_context()
+        )
+        self._connector._factory = partial[ResponseHandler](_Wire, asyncio.get_running_loop())
+        self._timeout = aiohttp.ClientTimeout(sock_connect=CONNECT_TIMEOUT_S)
+        self._way_to = lru_cache(MAX_CACHED_BASE_URLS)(_way_to)
+
+    async def connect(self, base: Base) -> Transfer:
+        way = self._way_to(base.origin)
+        while True:
+            try:
+                connection = await self._connector.connect(way, [], self._timeout)
+            except (aiohttp.ClientError, OSError) as error:
+                raise ProxyError(_connect_problem(error)) from None
+            if connection.protocol is not None and len(connection.protocol) == 0:
+                return Transfer(connection, way)
+            connection.close()  # it holds a response that nobody asked for, such as an idle 408
+
+    async def close(self) -> None:
+        await self._connector.close()
+
+
+def _way_to(origin: URL) -> aiohttp.ClientRequest:
+    """The connector takes a request to learn where to connect. This one is never sent."""
+    return aiohttp.ClientRequest(
+        "GET", origin, proxy=outbound_proxy(origin), loop=asyncio.get_running_loop()
+    )
+
+
+def _timed_out(error: Exception) -> bool:
+    return isinstance(error, TimeoutError) or getattr(error, "errno", None) == errno.ETIMEDOUT
+
+
+def _connect_problem(error: Exception) -> Problem:
+    if isinstance(error, aiohttp.ClientSSLError):
+        return Problem.TLS
+    if isinstance(error, aiohttp.ClientProxyConnectionError | aiohttp.ClientResponseError):
+        return Problem.OUTBOUND_PROXY
+    return Problem.TIMEOUT if _timed_out(error) else Problem.UNREACHABLE
