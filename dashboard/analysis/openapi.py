@@ -134,16 +134,19 @@ def _load(content: bytes) -> Any:
     if len(content) > MAX_BYTES:
         raise ValueError(f"The description is larger than {MAX_BYTES >> 20} MB.")
     text = content.decode(json.detect_encoding(content), errors="replace")
+    text = text.replace("\xa0", " ")  # as text copied from a web page has
     if not text.strip():
         raise ValueError("The file is empty.")
-    return _load_json(text) if text.lstrip().startswith(("{", "[")) else _load_yaml(text)
+    is_json = text.lstrip().startswith(("{", "[", "//", "/*"))
+    return _load_json(text) if is_json else _load_yaml(text)
 
 
 def _load_json(text: str) -> Any:
     try:
         document = json.loads(text, strict=False, parse_int=str, parse_float=str)
     except json.JSONDecodeError as error:
-        raise ValueError(f"The JSON is broken at line {error.lineno}: {error.msg}.") from None
+        place = _place(text, error.lineno, error.pos)
+        raise ValueError(f"The JSON is broken{place}: {error.msg}.") from None
     except RecursionError:
         raise ValueError(_TOO_DEEP) from None
     level = [document]
@@ -165,9 +168,14 @@ def _load_yaml(text: str) -> Any:
         return _merge_keys(yaml.load(text, _Loader))  # this loader makes only text, lists and dicts
     except yaml.YAMLError as error:
         mark = getattr(error, "problem_mark", None)
-        line = f" at line {mark.line + 1}" if mark else ""
+        place = _place(text, mark.line + 1, mark.index) if mark else ""
         problem = getattr(error, "problem", None) or "it is not plain text"
-        raise ValueError(f"The YAML is broken{line}: {problem}.") from None
+        raise ValueError(f"The YAML is broken{place}: {problem}.") from None
+
+
+def _place(text: str, line: int, index: int) -> str:
+    found = text[index : index + 1]
+    return f" at line {line}, at " + {"\t": "a tab", "": "its end"}.get(found, repr(found))
 
 
 def _check_yaml(text: str) -> None:

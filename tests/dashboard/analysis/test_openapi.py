@@ -46,6 +46,11 @@ def test_the_servers_path_comes_first(url, path):
     ]
 
 
+def test_spaces_that_do_not_break_are_spaces():
+    content = "openapi: 3.0.0\npaths:\n  /a:\n    get: {}".replace(" ", "\xa0").encode()
+    assert read_openapi(content) == ["GET /a"]
+
+
 def test_the_nearest_servers_count():
     def servers(*urls):
         return {"servers": [{"url": url} for url in urls]}
@@ -87,7 +92,8 @@ BROKEN = {
     "not an OpenAPI description": b"<html></html>",
     "no operations": described(paths={}),
     "JSON is broken at line 2": b'{"openapi":\n}',
-    "YAML is broken at line 3": b"openapi: 3.0.0\npaths:\n\t/a: {}",
+    "YAML is broken at line 3, at a tab": "openapi: é\npaths:\n\t/a: {}".encode(),
+    "JSON is broken at line 1, at '/'": b"// pets\n{}",
     "paths should be an object": described(paths=[1]),
     "servers should be a list": described(servers="/v1"),
     "The path /{a cannot be read": described(paths={"/{a": {"get": {}}}),
