@@ -162,13 +162,13 @@ PROVIDER = Provider(
     tips={
         "complexity": "Ask for fewer fields, nest less and paginate. The budget comes back within"
         " a minute; add the complexity field to a query to see what it costs.",
-        "daily": "Cut needless calls: failed ones count too, and the count resets at midnight UTC."
-        " An Enterprise admin can ask for more in the API analytics dashboard.",
+        "daily": "Cut needless calls: failed ones count too, and the count resets at midnight"
+        " UTC. An Enterprise admin can ask for more in the API analytics dashboard.",
         "requests": "Call less often. After a refusal, wait as long as Retry-After or"
         " retry_in_seconds says, since failed calls count too.",
         "concurrency": "Run fewer calls in parallel, and wait before retrying a refused one.",
-        "ip": "All accounts behind one address share 5,000 calls in 10 seconds. Spread bursts out,"
-        " and after a refusal pause for retry_in_seconds.",
+        "ip": "All accounts behind one address share 5,000 calls in 10 seconds. Spread bursts"
+        " out, and after a refusal pause for retry_in_seconds.",
         "too_large": "Split the query, or lower its page sizes and nesting. One query may cost 5"
         " million points at most, so waiting does not help.",
     },

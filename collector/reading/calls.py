@@ -1,5 +1,6 @@
 """Reads one exchange. This runs for every call that the proxy forwards."""
 
+import dataclasses
 from collections.abc import Mapping
 
 from msgspec.structs import replace
@@ -7,6 +8,7 @@ from msgspec.structs import replace
 from collector.call import Call, Failure, Reading
 from collector.exchange import Exchange
 from collector.providers import GENERAL, PROVIDERS, Provider, recognise_provider
+from collector.providers.shared.clock import Clock
 from collector.providers.shared.quotas import QuotaReader
 from collector.providers.shared.response import Response
 from collector.providers.shared.values import clean_text
@@ -36,7 +38,10 @@ def read_call(exchange: Exchange, api: WatchedApi, installation_key: bytes) -> C
     place = attempt(_NOWHERE, locate, method, exchange.url, api.base_url, provider)
     client, client_named = attempt(UNKNOWN, name_client, exchange)
 
-    response = Response(exchange, place.host, place.raw_path)
+    clock = attempt(None, Clock, exchange) or Clock(
+        dataclasses.replace(exchange, response_headers={})
+    )
+    response = Response(exchange, place.host, place.raw_path, clock)
     response.credential = attempt(None, _credential, exchange, place, installation_key)
     operation = attempt(None, _operation, response, place, provider)
     response.errors = attempt((), find_errors, response, provider)

@@ -4,6 +4,7 @@ import re
 from functools import lru_cache
 
 from collector.exchange import Exchange
+from collector.providers import PROVIDERS
 from collector.providers.shared.values import clean_text
 from collector.reading.shapes import hide_addresses, hide_emails, hide_tokens
 
@@ -29,19 +30,17 @@ _VERSION = re.compile(
 )
 _LIBRARY_WORDS = frozenset(
     """
-    aiohttp alamofire anthropic apache api async asyncanthropic asyncazureopenai asyncgroq
-    asyncopenai activeresource airtable aws axios azure azureopenai azsdk bindings boto3 botocore
-    bun cfnetwork cli client cloudflare copera core cpython curl dalvik dart darwin datadog deno
-    discord discordbot dotnet excon experimental faraday fetch gem genai github gitlab go gobindings
-    google got graphql groq grpc guzzle guzzlehttp hackney http httpclient httpie httparty httplib2
-    httpx hubspot insomnia io java javabindings js ky libcurl libwww linear linux mistral monday
-    net node nodebindings nodejs notion notionhq octokit okhttp openai perl php postmanruntime
-    powershell praw prawcore pycurl pygithub python pythonbindings reactornetty request requests
-    reqwest rest restsharp resty ruby rubybindings rust sdk shopify shopifyapi slack slackclient
-    strava stripe superagent tweepy twilio typescript typhoeus undici urllib urllib3 web wget
-    windows xero zendesk
+    activeresource aiohttp alamofire apache api async asyncanthropic asyncazureopenai asyncgroq
+    asyncopenai axios azsdk azure azureopenai bindings boto3 botocore bun cfnetwork cli client core
+    cpython curl dalvik dart darwin deno discordbot dotnet excon experimental faraday fetch gem
+    genai go gobindings got graphql grpc guzzle guzzlehttp hackney http httparty httpclient httpie
+    httplib2 httpx insomnia io java javabindings js ky libcurl libwww linux net node nodebindings
+    nodejs notionhq octokit okhttp perl php postmanruntime powershell praw prawcore pycurl pygithub
+    python pythonbindings reactornetty request requests reqwest rest restsharp resty ruby
+    rubybindings rust sdk shopifyapi slackclient superagent tweepy typescript typhoeus undici urllib
+    urllib3 web wget windows
     """.split()  # noqa: SIM905
-)
+).union(PROVIDERS)
 
 
 def name_client(exchange: Exchange) -> tuple[str, bool]:

@@ -78,7 +78,7 @@ def name_operation(query: str, chosen: str | None = None) -> str | None:
         return None
     first = operations[0]
     fields = first.fields.union(*(fragments[n].fields for n in first.spreads if n in fragments))
-    names = [first.name] if first.name else sorted(fields - _BOOKKEEPING or fields)
+    names = [chosen or first.name] if first.name else sorted(fields - _BOOKKEEPING or fields)
     if len(names) > MAX_FIELDS:
         names[MAX_FIELDS:] = ["…"]
     return f"{first.type} {', '.join(names)}"[:MAX_OPERATION_CHARS] if names else None
@@ -89,7 +89,8 @@ def _definitions(query: str) -> Iterator[_Definition]:
     current = _Definition()
     heading: list[str] = []
     inline: list[bool] = []  # for each open brace: whether its fields are top-level ones
-    before = ["", ""]
+    previous = ""
+    spreading = False  # between `...` and its fragment's name or brace
     last_field = None  # added only once it proves not to be an alias
     for token in _tokens(query):
         if last_field and token != ":":
@@ -98,25 +99,24 @@ def _definitions(query: str) -> Iterator[_Definition]:
         if token == "{":
             if not inline:
                 kind, name, *_ = [*(heading or ["query"]), ""]
-                current = _Definition(kind, name)
-                heading = []
+                current, heading = _Definition(kind, name), []
                 yield current
-            inline.append(
-                not inline or (inline[-1] and (before[1] == "..." or before == ["...", "on"]))
-            )
+            inline.append(not inline or (inline[-1] and spreading))
+            spreading = False
         elif token == "}":
             del inline[-1:]
-        elif _NAME.match(token) and before[1] != "@":
+        elif token == "...":
+            spreading = True
+        elif _NAME.match(token) and previous != "@":
             if not inline:
                 heading.append(token)
-            elif inline[-1] and before == ["...", "on"]:
-                continue  # the type of an inline fragment
-            elif inline[-1] and before[1] == "...":
-                current.spreads.add(token)
-            elif inline[-1]:
+            elif previous == "..." and token != "on":
+                spreading = False
+                current.spreads.update([token] if inline[-1] else [])
+            elif inline[-1] and not spreading:
                 last_field = token
-        before = [before[1], token]
-    if last_field:
+        previous = token
+    if last_field and not current.fields:  # at a cut it may be an alias, so it is a last resort
         current.fields.add(last_field)
 
 

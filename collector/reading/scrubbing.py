@@ -58,6 +58,8 @@ class Scrubber:
         parts = text.split(self._public) if self._public else [text]
         text = self._public.join(map(self._scrub_prose, parts))
         text = " ".join(_HIDDEN_RUN.sub(HIDDEN, text).split())
+        if text == HIDDEN:
+            return ""
         return text if len(text) <= MAX_MESSAGE_CHARS else text[: MAX_MESSAGE_CHARS - 1] + HIDDEN
 
     def code(self, code: str) -> str | None:
@@ -82,13 +84,17 @@ class Scrubber:
         return _WORD.sub(self._hide_word, hide_tokens(self._hide_values(text), HIDDEN))
 
     def _hide_values(self, text: str) -> str:
-        lowered = text.lower()
+        """Without `re`, whose cache of patterns would keep the secrets."""
+        lowered = "".join(char.lower()[0] for char in text)  # of the same length
         for value in self._values:
-            if value in lowered:
-                pattern = re.escape(value)
-                if len(value) < MIN_EMBEDDED_CHARS:
-                    pattern = rf"(?<![^\W_]){pattern}(?![^\W_])"
-                text = re.sub(pattern, HIDDEN, text, flags=re.IGNORECASE)
+            at = lowered.find(value)
+            while at >= 0:
+                end = at + len(value)
+                in_word = lowered[at - 1 : at].isalnum() or lowered[end : end + 1].isalnum()
+                if len(value) >= MIN_EMBEDDED_CHARS or not in_word:
+                    text = text[:at] + HIDDEN + text[end:]
+                    lowered = lowered[:at] + HIDDEN + lowered[end:]
+                at = lowered.find(value, at + 1)
         return text
 
     def _hide_word(self, found: re.Match[str]) -> str:

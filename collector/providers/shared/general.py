@@ -2,13 +2,14 @@
 
 import re
 from functools import lru_cache
+from typing import Any
 
 from msgspec.structs import replace
 
 from collector.call import Reading
 from collector.limit import DAY_S, MONTH_S
 from collector.providers.shared.ietf import UNNAMED, read_ietf
-from collector.providers.shared.quotas import Family, quota
+from collector.providers.shared.quotas import Family, QuotaReader, quota
 from collector.providers.shared.response import Response
 from collector.providers.shared.values import MAX_NAME_CHARS, clean_text, parse_seconds
 
@@ -17,12 +18,12 @@ MAX_HEADERS = 200
 
 _FIGURE = re.compile(r"(?<=-)(?:remaining|used)(?=-|$)")
 _RATE_LIMIT = re.compile(r"(?:^x-)?(?:rate-?limit)|^x-")
-_WINDOWS_S = {
-    **dict.fromkeys(("second", "secondly"), 1),
-    **dict.fromkeys(("minute", "min"), 60),
-    **dict.fromkeys(("hour", "hourly"), 3600),
-    **dict.fromkeys(("day", "daily", "24hour"), DAY_S),
-    **dict.fromkeys(("month", "monthly"), MONTH_S),
+_WINDOWS = {
+    **dict.fromkeys(("second", "secondly"), ("a second", 1)),
+    **dict.fromkeys(("minute", "min"), ("a minute", 60)),
+    **dict.fromkeys(("hour", "hourly"), ("an hour", 3600)),
+    **dict.fromkeys(("day", "daily", "24hour"), ("a day", DAY_S)),
+    **dict.fromkeys(("month", "monthly"), ("a month", MONTH_S)),
 }
 _UNITS = {
     **dict.fromkeys(("tokens", "token"), ("tokens", "tokens")),
@@ -43,6 +44,7 @@ def read_general(response: Response) -> list[Reading]:
     readings = [reading for read in families for reading in read(response)]
     if standard := read_ietf(response):
         readings = _merge(standard, readings)
+    model = ""
     for n, reading in enumerate(readings):
         if reading.quota == UNNAMED.quota:
             if window_header and (window_s := parse_seconds(headers[window_header])):
@@ -50,9 +52,9 @@ def read_general(response: Response) -> list[Reading]:
                 readings[n] = reading = replace(reading, window_s=window_s, kind=kind)
             if bucket_header and (bucket := clean_text(headers[bucket_header])):
                 readings[n] = replace(reading, quota=bucket, per_endpoint=False)
-        elif reading.unit == "tokens" and response.model:  # such APIs count by model
-            return [replace(each, scope=response.model) for each in readings]
-    return readings
+        elif reading.unit == "tokens":
+            model = response.model  # an API that counts tokens counts them for each model
+    return [replace(each, scope=model) for each in readings] if model else readings
 
 
 @lru_cache(maxsize=256)
@@ -79,9 +81,11 @@ def _family(pattern: str, names: tuple[str, ...]) -> Family:
     words = re.findall("[a-z0-9]+", _RATE_LIMIT.sub("", pattern))
     kind, unit = next((_UNITS[word] for word in words if word in _UNITS), ("requests", "calls"))
     in_flight = any(word.startswith("concurren") for word in words)
+    span, window_s = next((_WINDOWS[word] for word in words if word in _WINDOWS), ("", None))
+    subject = " ".join(word for word in words if word not in _WINDOWS and word != "req")
     blank = quota(
-        " ".join(words) or UNNAMED.quota,
-        window_s=next((_WINDOWS_S[word] for word in words if word in _WINDOWS_S), None),
+        f"{subject or UNNAMED.quota} {span}".strip(),
+        window_s=window_s,
         kind="concurrency" if in_flight else kind,
         shape="concurrent" if in_flight else "unknown",
         unit=unit,
@@ -115,3 +119,8 @@ def _merge(standard: list[Reading], others: list[Reading]) -> list[Reading]:
 def _is_same(one: Reading, other: Reading) -> bool:
     sizes_agree = one.limit == other.limit or None in (one.limit, other.limit)
     return sizes_agree and one.remaining == other.remaining
+
+
+def general_with(**traits: Any) -> QuotaReader:
+    """The general rules, for an API whose docs say more of its quotas than its headers do."""
+    return lambda response: [replace(each, **traits) for each in read_general(response)]

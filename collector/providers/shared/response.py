@@ -25,14 +25,14 @@ class Response:
     readings: Sequence[Reading] = ()
     refused = False
 
-    def __init__(self, exchange: Exchange, host: str, path: str) -> None:
+    def __init__(self, exchange: Exchange, host: str, path: str, clock: Clock) -> None:
         self.exchange = exchange
         self.host = host
         self.path = path  # whole and as sent, secrets included
         self.status = exchange.status or 0
         self.headers = exchange.response_headers
         self.body = exchange.response_body
-        self.clock = Clock(exchange)
+        self.clock = clock
 
     @property
     def is_stream(self) -> bool:

@@ -1,0 +1,46 @@
+from typing import Any
+
+from collector.providers.shared.models import GENERATING_PATHS, tokens_used
+from collector.providers.shared.provider import Provider, account_in_header
+from collector.providers.shared.quotas import Family, buckets, quota
+from collector.providers.shared.refusals import Rule
+
+
+def _family(name: str, **traits: Any) -> Family:
+    pattern = f"anthropic-ratelimit-{name.replace(' ', '-')}-{{}}"
+    return Family(pattern, quota(name, window_s=60, **traits))
+
+
+_TOKENS = ("input tokens", "output tokens", "tokens")
+
+PROVIDER = Provider(
+    name="anthropic",
+    title="Anthropic",
+    base_url="https://api.anthropic.com",
+    marks=("anthropic-organization-id", "anthropic-ratelimit-requests-limit"),
+    docs_url="https://docs.claude.com/en/api/rate-limits",
+    quotas=(
+        buckets(
+            _family("requests"), *(_family(name, kind="tokens", unit="tokens") for name in _TOKENS)
+        ),
+    ),
+    per_model=True,
+    rules=(
+        Rule("billing", codes="enforced_spend_limit_reached billing_error"),
+        Rule("billing", status=[400], message="^you have reached your specified .*usage limits"),
+        Rule("billing", status=[400], message="^your credit balance is too low"),
+        *(
+            Rule("tokens", codes="rate_limit_error", message=f"{name} per minute", quota=name)
+            for name in _TOKENS[:2]
+        ),
+        Rule(None, codes="invalid_request_error request_too_large"),
+    ),
+    account=account_in_header("anthropic-organization-id"),
+    body_paths=GENERATING_PATHS,
+    cost=tokens_used,
+    cost_unit="tokens",
+    tips={
+        "tokens": "The organisation shares this limit for each class of model. Shorten or cache"
+        " prompts, or move bulk work to batches. A prompt larger than the whole limit never fits.",
+    },
+)

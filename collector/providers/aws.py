@@ -1,0 +1,28 @@
+from collector.providers.shared.provider import Provider
+from collector.providers.shared.refusals import Rule
+
+_CODES = (
+    "Throttling ThrottlingException ThrottledException RequestThrottled RequestThrottledException"
+    " ProvisionedThroughputExceededException SlowDown RequestLimitExceeded TooManyRequestsException"
+)
+
+PROVIDER = Provider(
+    name="aws",
+    title="AWS",
+    hosts=("*.amazonaws.com",),
+    docs_url="https://docs.aws.amazon.com/sdkref/latest/guide/feature-retry-behavior.html",
+    rules=(
+        Rule("any", codes=_CODES),
+        Rule("any", header=("x-amzn-errortype", rf"\b({_CODES.replace(' ', '|')})\b")),
+        # The SDKs retry these too, but they need not be limits on a rate.
+        Rule(
+            None,
+            status=[400],
+            codes="LimitExceededException TransactionInProgressException PriorRequestNotComplete",
+        ),
+    ),
+    tips={
+        "requests": "Limits are for the account, region and service. Turn on the SDK's adaptive"
+        " retries, or ask for more in Service Quotas.",
+    },
+)

@@ -1,0 +1,54 @@
+import re
+
+from msgspec.structs import replace
+
+from collector.call import Reading
+from collector.limit import Limit
+from collector.providers.shared.general import general_with
+from collector.providers.shared.provider import Provider
+from collector.providers.shared.refusals import Rule, Verdict
+from collector.providers.shared.response import Response
+from collector.providers.shared.values import dig
+
+_GLOBAL = "calls a second"
+_RESOURCE = re.compile(r"/(channel|guild|webhook)s/(\d{1,20})\b")
+_read_bucket = general_with(shape="fixed")
+
+
+def read_quota(response: Response) -> list[Reading]:
+    """A bucket is counted apart for each channel, guild or webhook."""
+    resource = _RESOURCE.search(response.path)
+    scope = " ".join(resource.groups()) if resource else ""
+    return [replace(each, scope=scope) for each in _read_bucket(response)]
+
+
+def global_limit(response: Response) -> Verdict | None:
+    in_header = (
+        response.headers.get("x-ratelimit-scope") == "global"
+        or "x-ratelimit-global" in response.headers
+    )
+    is_global = response.status == 429 and (in_header or dig(response.json, "global") is True)
+    return Verdict("secondary", _GLOBAL) if is_global else None
+
+
+PROVIDER = Provider(
+    name="discord",
+    title="Discord",
+    base_url="https://discord.com/api",
+    hosts=("*.discord.com", "discordapp.com"),
+    docs_url="https://discord.com/developers/docs/topics/rate-limits",
+    secret_paths=(r"/(?:webhooks|interactions)/[^/]+/(?P<token>[^/]+)",),
+    quotas=(read_quota,),
+    rules=(
+        global_limit,
+        Rule("secondary", status=[429], header=("x-ratelimit-scope", "shared")),
+        Rule("ip", status=[429], header=("content-type", "text/html")),
+    ),
+    limits=(Limit(quota=_GLOBAL, window_s=1, size=50, kind="secondary", weighted=False),),
+    tips={
+        "secondary": "A bot may make 50 calls a second in all, and some resources have a limit"
+        " shared with others. Queue calls, and obey retry_after.",
+        "ip": "An address is banned for a while after 10,000 answers of 401, 403 or 429 in 10"
+        " minutes. Stop the calls that keep failing.",
+    },
+)

@@ -1,0 +1,56 @@
+"""GitHub names a user only in refusals, so its quotas are kept by credential."""
+
+from typing import Any
+
+from msgspec.structs import replace
+
+from collector.call import Reading
+from collector.providers.shared.provider import Provider
+from collector.providers.shared.quotas import Family, quota
+from collector.providers.shared.refusals import Rule
+from collector.providers.shared.response import Response
+from collector.providers.shared.values import clean_text
+
+_WINDOWS_S = {"core": 3600, "graphql": 3600, "search": 60}
+_read_headers = Family("x-ratelimit-{}", quota("core", shape="fixed"))
+
+
+def read_quota(response: Response) -> list[Reading]:
+    path = response.path.removeprefix("/api/v3")
+    resource = clean_text(response.headers.get("x-ratelimit-resource", ""))
+    if not resource:  # older servers do not send it
+        is_search = path.startswith(("/search/", "/legacy/"))
+        resource = "graphql" if response.is_graphql else "search" if is_search else "core"
+    traits: dict[str, Any] = {"quota": resource, "window_s": _WINDOWS_S.get(resource)}
+    if resource == "graphql":
+        traits |= {"kind": "complexity", "unit": "points"}
+    elif path == "/rate_limit" or response.status == 304:
+        traits["cost"] = 0.0
+    return [replace(each, **traits) for each in _read_headers(response)]
+
+
+PROVIDER = Provider(
+    name="github",
+    title="GitHub",
+    base_url="https://api.github.com",
+    hosts=("uploads.github.com", "api.*.ghe.com"),
+    marks=("x-github-enterprise-version", "x-github-media-type"),
+    hosted_base_path="/api/v3",
+    docs_url="https://docs.github.com/en/rest/using-the-rest-api/rate-limits-for-the-rest-api",
+    quotas=(read_quota,),
+    rules=(
+        Rule(
+            "secondary", status=[200, 403, 429], message="^you have .{0,20}(secondary rate|abuse)"
+        ),
+        Rule("ip", message=r"^api rate limit exceeded for (\d+\.\d+\.|[0-9a-f]*:)"),
+        Rule("complexity", status=[200], codes="RATE_LIMITED RATE_LIMIT", quota="graphql"),
+        Rule(None, codes="NOT_FOUND FORBIDDEN"),
+    ),
+    tips={
+        "requests": "All of a user's tokens share this quota. Use conditional requests, since a"
+        " 304 is free, take webhooks in place of polling, or move the work to a GitHub App.",
+        "ip": "Calls with no token share 60 an hour for each address. Send a token.",
+        "secondary": "Make calls one at a time, with a second between writes. After a refusal,"
+        " wait for Retry-After, or else a minute.",
+    },
+)

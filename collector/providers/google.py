@@ -1,0 +1,59 @@
+"""Google reports no quota. A refusal's details name the one that was broken."""
+
+import re
+
+from collector.limit import DAY_S, Limit
+from collector.providers.shared.models import GENERATING_PATHS, tokens_used
+from collector.providers.shared.provider import Provider
+from collector.providers.shared.refusals import Rule, Verdict
+from collector.providers.shared.response import Response
+
+_MINUTE, _DAY = "calls a minute", "daily calls"
+_MODEL_CALLS = "POST */models/*:*enerateContent"
+
+
+def broken_quota(response: Response) -> Verdict | None:
+    """Several may be listed, and the longest decides."""
+    ids = [code for error in response.errors for code in error.codes if re.search("Per[A-Z]", code)]
+    if daily := [name for name in ids if "PerDay" in name]:
+        return Verdict("daily", _DAY if any("Requests" in name for name in daily) else None)
+    if any("Token" in name for name in ids):
+        return Verdict("tokens")
+    if any("RequestsPerMinute" in name for name in ids):
+        return Verdict("requests", _MINUTE)
+    return None
+
+
+PROVIDER = Provider(
+    name="google",
+    title="Gemini and other Google APIs",
+    base_url="https://generativelanguage.googleapis.com",
+    hosts=("*.googleapis.com",),
+    docs_url="https://ai.google.dev/gemini-api/docs/rate-limits",
+    literal_paths=r"/v1\w*/(?:[\w/-]+/)?models/[\w.@-]+:\w+",  # limits are for each model
+    rules=(
+        Rule(None, codes="MODEL_CAPACITY_EXHAUSTED storageQuotaExceeded"),
+        broken_quota,
+        Rule("daily", codes="dailyLimitExceeded"),
+        Rule("any", codes="userRateLimitExceeded quotaExceeded RESOURCE_EXHAUSTED"),
+    ),
+    body_paths=GENERATING_PATHS,
+    cost=tokens_used,
+    cost_unit="tokens",
+    limits=(
+        Limit(quota=_MINUTE, window_s=60, endpoints=_MODEL_CALLS, per_endpoint=True),
+        Limit(
+            quota=_DAY,
+            window_s=DAY_S,
+            kind="daily",
+            endpoints=_MODEL_CALLS,
+            per_endpoint=True,
+            sliding=False,
+            zone="America/Los_Angeles",
+        ),
+    ),
+    tips={
+        "daily": "The project shares this quota, whichever key calls. A short retry delay does"
+        " not mean that it is back: use another model, or raise the project's tier.",
+    },
+)

@@ -1,0 +1,26 @@
+"""Groq's requests are for a day and its tokens for a minute. It names an account only to refuse."""
+
+from collector.limit import DAY_S
+from collector.providers.shared.models import GENERATING_PATHS, OPENAI_RULES, tokens_used
+from collector.providers.shared.provider import Provider
+from collector.providers.shared.quotas import Family, buckets, quota
+
+PROVIDER = Provider(
+    name="groq",
+    title="Groq",
+    base_url="https://api.groq.com",
+    docs_url="https://console.groq.com/docs/rate-limits",
+    quotas=(
+        buckets(
+            Family("x-ratelimit-{}-requests", quota("requests a day", window_s=DAY_S)),
+            Family(
+                "x-ratelimit-{}-tokens", quota("tokens", window_s=60, kind="tokens", unit="tokens")
+            ),
+        ),
+    ),
+    per_model=True,
+    rules=OPENAI_RULES,
+    body_paths=GENERATING_PATHS,
+    cost=tokens_used,
+    cost_unit="tokens",
+)

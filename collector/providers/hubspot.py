@@ -1,0 +1,50 @@
+from typing import Any
+
+from collector.call import Reading
+from collector.limit import DAY_S
+from collector.providers.shared.provider import Provider
+from collector.providers.shared.quotas import Family, quota
+from collector.providers.shared.refusals import Rule
+from collector.providers.shared.response import Response
+from collector.providers.shared.values import parse_number, parse_seconds
+
+
+def _family(name: str, limit: str, remaining: str, **traits: Any) -> Family:
+    prefix = "x-hubspot-ratelimit-"
+    return Family(
+        prefix + "{}", quota(name, **traits), limit=prefix + limit, remaining=prefix + remaining
+    )
+
+
+def read_interval(response: Response) -> list[Reading]:
+    interval_ms = parse_number(response.headers.get("x-hubspot-ratelimit-interval-milliseconds"))
+    window_s = parse_seconds((interval_ms or 0) / 1000) or None
+    return _family("requests", "max", "remaining", shape="sliding", window_s=window_s)(response)
+
+
+PROVIDER = Provider(
+    name="hubspot",
+    title="HubSpot",
+    base_url="https://api.hubapi.com",
+    hosts=("api.hubspot.com",),
+    marks=(
+        "x-hubspot-correlation-id",
+        "x-hubspot-ratelimit-remaining",
+        "x-hubspot-ratelimit-daily",
+    ),
+    docs_url="https://developers.hubspot.com/docs/api/usage-details",
+    quotas=(
+        _family("daily calls", "daily", "daily-remaining", window_s=DAY_S, shape="fixed"),
+        _family("calls a second", "secondly", "secondly-remaining", window_s=1),
+        read_interval,
+    ),
+    rules=(
+        Rule("daily", codes="DAILY", quota="daily calls"),
+        Rule("requests", codes="SECONDLY", quota="calls a second"),
+        Rule("requests", codes="TEN_SECONDLY_ROLLING", quota="requests"),
+    ),
+    tips={
+        "daily": "All of the account's private apps share the day's calls. Use the batch"
+        " endpoints, and webhooks in place of polling.",
+    },
+)

@@ -1,0 +1,51 @@
+"""OpenRouter reports a quota only when it refuses, in headers or in the error's copy of them."""
+
+from collector.call import Reading
+from collector.limit import DAY_S
+from collector.providers.shared.errors import ApiError
+from collector.providers.shared.models import (
+    GENERATING_PATHS,
+    error_in_place_of_answer,
+    tokens_used,
+)
+from collector.providers.shared.provider import Provider
+from collector.providers.shared.quotas import measure, quota
+from collector.providers.shared.refusals import Rule
+from collector.providers.shared.response import Response
+from collector.providers.shared.values import dig
+
+
+def read_quota(response: Response) -> list[Reading]:
+    if not response.errors and response.status < 400:
+        return []
+    first = response.errors[0] if response.errors else ApiError()
+    copied = dig(first.fields, "metadata", "headers")
+    headers = (
+        {name.lower(): value for name, value in copied.items()} if isinstance(copied, dict) else {}
+    )
+    headers |= response.headers
+    is_daily = "per-day" in first.message
+    return measure(
+        quota("requests a day", window_s=DAY_S, shape="fixed") if is_daily else quota("requests"),
+        limit=headers.get("x-ratelimit-limit"),
+        remaining=headers.get("x-ratelimit-remaining"),
+        reset_at=response.clock.reset_at(headers.get("x-ratelimit-reset")),
+    )
+
+
+PROVIDER = Provider(
+    name="openrouter",
+    title="OpenRouter",
+    base_url="https://openrouter.ai/api/v1",
+    docs_url="https://openrouter.ai/docs/api_reference/limits",
+    quotas=(read_quota,),
+    rules=(Rule("billing", status=[402]), Rule("billing", codes="402")),
+    body_paths=GENERATING_PATHS,
+    errors_in_success=error_in_place_of_answer,
+    cost=tokens_used,
+    cost_unit="tokens",
+    tips={
+        "daily": "Free models have a daily allowance for the whole account, which ends at"
+        " midnight UTC. Use a paid model, or buy credits to raise it.",
+    },
+)

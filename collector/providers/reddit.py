@@ -1,0 +1,17 @@
+from collector.providers.shared.provider import Provider
+from collector.providers.shared.quotas import Family, quota
+from collector.providers.shared.refusals import Rule
+
+PROVIDER = Provider(
+    name="reddit",
+    title="Reddit",
+    base_url="https://oauth.reddit.com",
+    hosts=("www.reddit.com",),
+    docs_url="https://www.reddit.com/dev/api",
+    quotas=(Family("x-ratelimit-{}", quota("requests", window_s=600, shape="fixed")),),
+    rules=(Rule("requests", status=[429]),),  # its web page says much that is beside the point
+    tips={
+        "requests": "Spread calls over the 10-minute window. Sign in with OAuth, and send a"
+        " User-Agent of your own.",
+    },
+)
