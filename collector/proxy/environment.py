@@ -15,10 +15,8 @@ CA_VARIABLES = ("REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "SSL_CERT_FILE", "SSL_CE
 log = logging.getLogger(__name__)
 
 
-def tls_context() -> ssl.SSLContext:
+def load_trust(context: ssl.SSLContext) -> None:
     """Trust all that the variables name or, if none is set, what the system does."""
-    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-    context.set_alpn_protocols(["http/1.1"])
     named = {
         place: variable
         for variable in CA_VARIABLES
@@ -35,7 +33,6 @@ def tls_context() -> ssl.SSLContext:
                 context.load_verify_locations(cafile=place)
         except OSError:
             log.error("%s names %s, which is no readable file of certificates.", variable, place)
-    return context
 
 
 def outbound_proxy(origin: URL) -> URL | None:

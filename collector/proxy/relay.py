@@ -80,17 +80,18 @@ class Relay:
         await transfer.start_request(caller.method, self._route.target, self._headers, chunked)
         body = caller.whole_body()
         if body is None:
+            transfer.expect_early_answer()
             self._upload = asyncio.create_task(self._relay_upload(transfer))
         else:
             await transfer.write(body)
-            transfer.end_request()
+            await transfer.end_request()
             await self._observer.request_chunk(body)
 
     async def _relay_upload(self, transfer: Transfer) -> None:
         async for chunk in self._caller.body_chunks():
+            await self._observer.request_chunk(chunk)  # first, as the answer ends the watching
             await transfer.write(chunk)
-            await self._observer.request_chunk(chunk)
-        transfer.end_request()
+        await transfer.end_request()
 
     async def _relay_headers(self, transfer: Transfer) -> None:
         while (message := await transfer.read_headers()).code < 200:

@@ -21,7 +21,7 @@ from collector.proxy.upstream import Upstream
 SHUTDOWN_GRACE_S = 20
 # Longer than any common client keeps an idle connection, so that we never close one under it.
 CALLER_IDLE_S = 650
-MAX_OPEN_FILES = 65_536  # a call in flight takes two
+MAX_OPEN_FILES = 65_536  # a call in flight takes two or three
 
 
 def run_proxy(

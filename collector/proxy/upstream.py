@@ -1,4 +1,4 @@
-"""The API's side of a call. This is the only module that knows aiohttp's insides.
+"""The API's side of a call. Only this module and `wire` know aiohttp's insides.
 
 It uses aiohttp's connection pool, TLS, tunnels and response parser, but not its session, which
 adds headers, drops bytes that are not UTF-8 and repeats that differ in case, hides interim
@@ -6,7 +6,9 @@ responses and sends a request again when a connection drops.
 """
 
 import asyncio
+import contextlib
 import errno
+import ssl
 from functools import lru_cache, partial
 
 import aiohttp
@@ -15,51 +17,24 @@ from aiohttp.connector import Connection
 from aiohttp.http import HttpProcessingError, RawResponseMessage, StreamWriter
 from yarl import URL
 
-from collector.proxy.environment import outbound_proxy, tls_context
+from collector.proxy.environment import load_trust, outbound_proxy
 from collector.proxy.headers import MAX_HEADERS_BYTES, Headers, serialize
 from collector.proxy.problems import Problem, ProxyError
 from collector.proxy.routing import MAX_CACHED_BASE_URLS, Base
+from collector.proxy.wire import TlsContext, Wire
 
 CONNECT_TIMEOUT_S = 30  # with the TLS handshake; nothing after that has a time-out
 # Under the 5 s of common servers: a request that crosses the API's close is not sent again.
 API_IDLE_S = 4
 READ_BUFFER_BYTES = 64 * 1024
 MAX_RESPONSE_HEADERS = 2000
-MAX_UNREAD_RESPONSES = 100  # interim ones, or ones that nobody asked for
-
-
-class _Wire(ResponseHandler):
-    """Bounds what an API can make us hold, and never lets a broken body pass for whole."""
-
-    _headers_bytes = 0
-
-    def data_received(self, data: bytes) -> None:
-        before = self._payload
-        between_bodies = before is None or before.is_eof()
-        unread = len(self)
-        super().data_received(data)
-        if len(self) > unread:
-            self._headers_bytes = 0
-        elif between_bodies:
-            self._headers_bytes += len(data)
-        if self._headers_bytes > MAX_HEADERS_BYTES or len(self) > MAX_UNREAD_RESPONSES:
-            self.set_exception(HttpProcessingError())
-            if self.transport is not None:
-                self.transport.abort()
-
-    def connection_lost(self, exc: BaseException | None) -> None:
-        body = self._payload
-        # aiohttp would end the body at a reset, and wait for ever after a garbled chunk.
-        if body is not None and not body.is_eof() and (exc or self.exception()):
-            body.set_exception(aiohttp.ClientPayloadError())
-        super().connection_lost(exc)
 
 
 class Transfer:
     """One request and its response, on a connection to the API."""
 
     def __init__(self, connection: Connection, way: aiohttp.ClientRequest) -> None:
-        assert connection.protocol is not None
+        assert isinstance(connection.protocol, Wire)
         self._connection = connection
         self._wire = connection.protocol
         self._way = way
@@ -96,10 +71,14 @@ class Transfer:
             except OSError:
                 self._writable = False
 
-    def end_request(self) -> None:
-        if self._writable and self._wire.is_connected():
-            self._writer.set_eof()
+    def expect_early_answer(self) -> None:
+        self._wire.keep_spare_socket()
+
+    async def end_request(self) -> None:
+        if self._writable:
             self._request_ended = True
+            with contextlib.suppress(OSError):
+                await self._writer.write_eof()
 
     async def read_headers(self) -> RawResponseMessage:
         """The next response, which may be an interim one."""
@@ -125,6 +104,7 @@ class Transfer:
 
     def close(self) -> None:
         """Keep the connection for another call only if this one ran to its end both ways."""
+        self._wire.close_spare_socket()
         if self._request_ended and self._body is not None and self._body.at_eof():
             self._connection.release()
         else:
@@ -136,10 +116,11 @@ class Upstream:
     """The pool of connections to all APIs. Make it on the event loop."""
 
     def __init__(self) -> None:
-        self._connector = aiohttp.TCPConnector(
-            limit=0, keepalive_timeout=API_IDLE_S, ssl=tls_context()
-        )
-        self._connector._factory = partial[ResponseHandler](_Wire, asyncio.get_running_loop())
+        tls = TlsContext(ssl.PROTOCOL_TLS_CLIENT)
+        tls.set_alpn_protocols(["http/1.1"])
+        load_trust(tls)
+        self._connector = aiohttp.TCPConnector(limit=0, keepalive_timeout=API_IDLE_S, ssl=tls)
+        self._connector._factory = partial[ResponseHandler](Wire, asyncio.get_running_loop())
         self._timeout = aiohttp.ClientTimeout(sock_connect=CONNECT_TIMEOUT_S)
         self._way_to = lru_cache(MAX_CACHED_BASE_URLS)(_way_to)
 
