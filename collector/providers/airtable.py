@@ -11,7 +11,7 @@ _SECOND, _MONTH = "calls a second", "monthly calls"
 
 
 def base_id(response: Response) -> str | None:
-    found = re.search(r"/(app[A-Za-z0-9]{14})(?:/|$)", response.path)
+    found = re.search(r"/(app[A-Za-z0-9]{14,20})(?:/|$)", response.path)
     return found[1] if found else None
 
 

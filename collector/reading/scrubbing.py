@@ -26,6 +26,7 @@ _PUBLIC_HEADER = re.compile(
 )
 _QUERY = re.compile(r"\?[\w%\[\].-]+=[^\s\"'<>]*")
 _WORD = re.compile(r"[\w-]+(?:\*+[\w-]*)?")  # a key is often echoed with its middle starred
+_CODE_WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+|[0-9]+")
 _FIGURE = re.compile(r"\d{1,9}|(?:\d{1,9}(?:ms|[smh]))+")
 _FIGURES = re.compile(r"\d{1,13}(?:[.,/] ?\d{1,10})*")
 _PARTITION_KEY = re.compile(r"(?<=pk=):[^:]*:")
@@ -63,13 +64,19 @@ class Scrubber:
         return text if len(text) <= MAX_MESSAGE_CHARS else text[: MAX_MESSAGE_CHARS - 1] + HIDDEN
 
     def code(self, code: str) -> str | None:
-        """None where the code is itself an echo."""
-        is_plain = ERROR_WORDS.issuperset(re.split("[_-]", code.lower()))
-        echoed = len(code) > MIN_SECRET_CHARS and code.lower() in self._text
-        long_values = (value for value in self._values if len(value) >= MIN_EMBEDDED_CHARS)
-        echoed = echoed or any(value in code.lower() for value in long_values)
-        if (echoed and not is_plain) or hide_addresses(hide_tokens(code, HIDDEN)) != code:
-            return None
+        """None where the code may itself be an echo."""
+        lowered = code.lower()
+        words = {word.lower() for word in _CODE_WORD.findall(code)}
+        if not (words and words <= ERROR_WORDS and code.isascii()):
+            long_values = (value for value in self._values if len(value) >= MIN_EMBEDDED_CHARS)
+            if len(code) > MIN_SECRET_CHARS and lowered in self._text:
+                return None
+            if any(value in lowered for value in long_values):
+                return None
+            if not self._saw_all and not _FIGURE.fullmatch(code):
+                return None
+            if hide_addresses(hide_tokens(code, HIDDEN)) != code:
+                return None
         return clean_text(code, MAX_CODE_CHARS)
 
     def header(self, value: str) -> str:

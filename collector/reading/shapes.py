@@ -14,6 +14,7 @@ _HEX = re.compile(r"[0-9a-f]+", re.IGNORECASE)
 _RUN = re.compile(r"[A-Za-z0-9]+")
 _CHUNK = re.compile(r"[A-Z]?[a-z]+|[A-Z]+|[0-9]+")
 _CAMEL_WORD = re.compile(r"[A-Z][a-z]{2,}|^[a-z]{3,}")
+_VOWELS = frozenset("aeiouy")
 _ADDRESS = re.compile(
     r"(?<![\w.])(?:\d{1,3}\.){3}\d{1,3}(?!\w)|(?<!\w)(?:[0-9a-f]{0,4}:){2,7}[0-9a-f]{0,4}(?!\w)",
     re.IGNORECASE,
@@ -39,7 +40,8 @@ def _is_random(word: str) -> bool:
     if _HEX.fullmatch(word):
         return len(word) >= MIN_HEX_TOKEN_CHARS
     runs = _RUN.findall(_UUID.sub("", word))
-    if sum(map(len, _CAMEL_WORD.findall(word))) > 0.6 * len(word):
+    humps = [hump for hump in _CAMEL_WORD.findall(word) if not _VOWELS.isdisjoint(hump.lower())]
+    if sum(map(len, humps)) > 0.7 * len(word) and len(humps) > 2:  # a name in camel case
         return False
     # Random text keeps switching between digits, capitals and small letters; words do not.
     switches = sum(len(_CHUNK.findall(run)) - 1 for run in runs)

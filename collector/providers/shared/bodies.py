@@ -21,7 +21,11 @@ MIN_CUT_STRING_CHARS = 1000  # the start of a long text is of use; that of a nam
 _decode_at = json.JSONDecoder(strict=False).raw_decode
 _GAP = re.compile(r"[\s,:]*")
 # Read backwards, a quote is inside a string when a backslash follows it.
-_BACKWARD_TOKEN = re.compile(r'"(?:[^"]++|"\\)*+"?|[\[\]{},]')
+_BACKWARD_STRING = r'"(?:"\\|[^"]++)*+"?'
+# Strings and flat objects, the bulk of any list, are passed over in one step each.
+_BACKWARD_TOKEN = re.compile(
+    rf'{_BACKWARD_STRING}|\}}(?:{_BACKWARD_STRING}|[^"\[\]{{}}]++)*+\{{|([\[\]{{}},])'
+)
 _EVENT = re.compile(rb"^(?:event: ?([^\r\n]*)\r?\n)?data: ?([^\r\n]*)", re.MULTILINE)
 
 
@@ -86,7 +90,8 @@ def _read_end(text: str) -> list[Any]:
     backwards = text[::-1]
     unopened: list[list[int]] = []  # where each closes, and its earliest comma
     for token in _BACKWARD_TOKEN.finditer(backwards):
-        mark = backwards[token.start()]
+        if not (mark := token[1]):
+            continue
         if mark in "]}":
             unopened.append([token.start(), token.end()])
         elif unopened and mark == ",":

@@ -157,8 +157,10 @@ def refusing_quota(kind: Kind, response: Response) -> str | None:
         found = [reading for reading in response.readings if reading.kind == kind]
         return found[0].quota if len(found) == 1 else None
     # Headers seldom say that their count is for a day or for an address.
-    vague = [each for each in empty if each.kind == "requests" and each.window_s is None]
-    return vague[0].quota if vague and kind != "concurrency" else None
+    counts = [each for each in empty if each.kind == "requests"]
+    if kind == "daily":
+        counts = [each for each in counts if each.window_s is None]
+    return counts[0].quota if counts and kind != "concurrency" else None
 
 
 def _violated(response: Response) -> list[Reading]:

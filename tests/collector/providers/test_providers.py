@@ -1,0 +1,231 @@
+from typing import get_args
+
+import pytest
+
+from collector.call import Kind
+from collector.providers import PROVIDERS, find_provider
+from tests.cases import NOW, read, read_case
+from tests.collector.providers.table import PAGE, with_fresh_table
+
+each_provider = pytest.mark.parametrize("provider", PROVIDERS.values(), ids=list(PROVIDERS))
+ID = "66abc123def456789012abcd"
+COUNTS = {"X-RateLimit-Limit": "50", "X-RateLimit-Remaining": "37"}
+
+
+def test_the_table_in_the_docs_is_current():
+    page = PAGE.read_text("utf-8")
+    assert "`copera`" in page
+    assert page == with_fresh_table(page), "run: python -m tests.collector.providers.table"
+
+
+@each_provider
+def test_it_has_short_advice_for_every_kind(provider):
+    for kind in get_args(Kind):
+        assert 20 < len(provider.advice(kind).text) <= 240
+
+
+@each_provider
+def test_its_hosts_lead_to_it(provider):
+    for host in provider.all_hosts:
+        assert find_provider(host.replace("*", "acme").upper() + ":443") is provider
+
+
+@each_provider
+def test_its_limits_name_only_its_plans_and_routes(provider):
+    for limit in provider.limits:
+        assert {*limit.size_by_plan, *limit.soft_on} <= set(provider.plans)
+        for endpoint in limit.size_by_endpoint:
+            assert provider.routes.match(*endpoint.split()) == endpoint
+
+
+@pytest.mark.parametrize("host", ["", "api.github.com.example.test", "notokta.com", "[::1]:80"])
+def test_other_hosts_have_no_provider(host):
+    assert find_provider(host) is None
+
+
+@pytest.mark.parametrize(
+    ("headers", "path", "provider", "endpoint"),
+    [
+        (
+            {"X-GitHub-Enterprise-Version": "3.14"},
+            "/api/v3/repos/a/b/issues",
+            "github",
+            "GET /repos/{owner}/{repo}/issues",
+        ),
+        ({"X-Gitlab-Meta": "{}"}, "/api/v4/projects", "gitlab", None),
+        ({}, "/api/v3/repos/a/b/issues", "generic", None),
+    ],
+)
+def test_a_self_hosted_copy_is_found_by_its_headers(headers, path, provider, endpoint):
+    call = read(f"https://git.example.test{path}", 200, headers)
+    assert (call.provider, call.endpoint) == (provider, endpoint)
+
+
+@pytest.mark.parametrize(
+    ("method", "path", "size"),
+    [
+        ("GET", "/board/list-boards", 50),
+        ("GET", f"/board/{ID}/table/{ID}/row/{ID}", 50),
+        ("PATCH", f"/board/{ID}/table/{ID}/row/{ID}", 30),
+        ("POST", f"/board/{ID}/table/{ID}/row/{ID}/md", 20),
+        ("POST", f"/board/{ID}/table/{ID}/export", 10),
+        ("POST", f"/board/{ID}/table/{ID}/row/authenticate", None),
+        ("GET", "/docs/tree", 30),
+        ("GET", "/docs/search?q=a", 50),
+        ("POST", "/docs/", 30),
+        ("GET", "/search", 60),
+        ("DELETE", f"/notifications/{ID}", 60),
+        ("POST", f"/chat/channel/{ID}/send-message", 100),
+    ],
+)
+def test_copera_sizes_each_endpoint(method, path, size):
+    copera = PROVIDERS["copera"]
+    call = read(copera.base_url + path, 200, COUNTS, method=method, provider="copera")
+    (limit,), (reading,) = copera.limits, call.readings
+    assert call.endpoint.startswith(method)
+    assert limit.size_by_endpoint.get(call.endpoint) == size
+    assert (reading.quota, reading.window_s, reading.per_endpoint) == (limit.quota, 60, True)
+
+
+@pytest.mark.parametrize(
+    ("case", "quota"),
+    [
+        ("copera-429-body-only", "requests"),
+        ("monday-complexity-short", "complexity"),
+        ("monday-daily", "daily calls"),
+        ("monday-minute", "calls a minute"),
+        ("monday-ip", "calls from one address"),
+        ("monday-concurrency", "calls in flight"),
+        ("monday-partial-data-on-200", None),
+        ("ietf-08-express-two-policies", "2-in-1day"),
+        ("github-anonymous-403", "core"),
+        ("github-secondary-403", None),
+        ("openai-tokens-429-no-org-header", "tokens"),
+        ("anthropic-429-1970-reset", "input tokens"),
+        ("gemini-daily-429", "daily calls"),
+        ("x-24-hour-429", "user's day"),
+        ("zendesk-endpoint-429", "tickets-index"),
+        ("stripe-rate-429", "calls a second"),
+    ],
+)
+def test_a_refusal_names_its_quota(case, quota):
+    assert read_case(case).failure.quota == quota
+
+
+@pytest.mark.parametrize(
+    ("case", "traits"),
+    [
+        ("monday-ok-complexity-field", {"quota": "complexity", "cost": 30020, "shape": "fixed"}),
+        ("monday-complexity-old-on-200", {"quota": "complexity", "cost": None}),
+        ("monday-header-and-field-count-once", {"quota": "complexity", "cost": 100}),
+        ("monday-ok-headers", {"quota": "calls a minute", "cost": 1}),
+        ("github-reset-jitter-1", {"quota": "core", "shape": "fixed", "cost": 1}),
+        ("github-primary-403", {"cost": None}),
+        ("github-graphql-last-point", {"unit": "points", "cost": None}),
+        ("openai-ok", {"scope": "gpt-5-nano", "shape": "bucket", "refill_per_s": 5000 / 60}),
+        ("groq-ok", {"window_s": 86400, "kind": "daily", "scope": "llama3-8b-8192"}),
+        ("azure-openai-remaining-only", {"scope": "demo", "per_endpoint": False}),
+        ("mistral-ok", {"quota": "tokens a minute", "cost": 166}),
+        ("shopify-rest-used-of-limit", {"shape": "bucket", "refill_per_s": 2}),
+        ("shopify-graphql-quota-at-end", {"refill_per_s": 50, "cost": 502}),
+        ("discord-shared-429", {"quota": "abcd1234", "scope": "guild 2002"}),
+        ("x-ok", {"per_endpoint": True}),
+        ("datadog-delta-reset", {"aligned": True, "window_s": 10, "per_endpoint": False}),
+        ("strava-usage-pairs", {"aligned": True, "window_s": 900, "account": "application"}),
+        ("meta-percent-and-minutes", {"unit": "percent", "account": "1001"}),
+        ("hubspot-ten-secondly-429", {"shape": "sliding", "window_s": 10}),
+        ("generic-fastify-429", {"shape": "unknown", "per_endpoint": None}),
+        ("ietf-12-renamed", {"quota": "burst", "window_s": 60, "per_endpoint": False}),
+    ],
+)
+def test_a_quota_is_keyed_and_refilled_as_its_api_does(case, traits):
+    reading = read_case(case).readings[0]
+    assert {name: getattr(reading, name) for name in traits} == traits
+
+
+@pytest.mark.parametrize(
+    ("case", "account"),
+    [
+        ("openai-ok", "example-org"),
+        ("openai-tokens-429-no-org-header", None),
+        ("github-primary-403", None),
+        ("monday-complexity-old-on-200", None),
+        ("shopify-rest-used-of-limit", "example.myshopify.com"),
+        ("airtable-429", "appEXAMPLE00000001"),
+        ("telegram-429", "bot 1001"),
+        ("twilio-20429", "ACEXAMPLE"),
+        ("xero-day-429", "00000000-0000-4000-8000-000000000002"),
+    ],
+)
+def test_the_account(case, account):
+    assert read_case(case).account == account
+
+
+@pytest.mark.parametrize(
+    ("case", "weight"),
+    [
+        ("copera-ok", 1),
+        ("copera-403-scope", 1),
+        ("copera-429", 0),
+        ("monday-ok-complexity-field", 1),
+        ("monday-unauthorized-both-shapes", 1),
+        ("monday-daily", 0.1),
+        ("monday-header-and-field-count-once", 0.1),
+    ],
+)
+def test_the_weight(case, weight):
+    assert read_case(case).weight == weight
+
+
+@pytest.mark.parametrize(("path", "status"), [("/user", 304), ("/rate_limit", 200)])
+def test_githubs_free_calls_cost_nothing(path, status):
+    call = read(f"https://api.github.com{path}", status, COUNTS, provider="github")
+    assert call.readings[0].cost == 0
+
+
+def test_two_apps_of_one_store_do_not_share_a_gauge():
+    first, second = (
+        read(
+            "https://a.myshopify.com/admin/shop.json",
+            headers={"X-Shopify-Shop-Api-Call-Limit": "1/40"},
+            request_headers={"X-Shopify-Access-Token": token},
+            provider="shopify",
+        )
+        for token in ("first", "second")
+    )
+    assert first.account == second.account
+    assert first.readings[0].scope != second.readings[0].scope
+
+
+def test_openais_slow_refill_reveals_a_daily_limit():
+    figures = {"limit": "10000", "remaining": "9999", "reset": "8.64s"}
+    headers = {f"x-ratelimit-{word}-requests": value for word, value in figures.items()}
+    (reading,) = read(headers=headers, provider="openai").readings
+    assert (reading.kind, reading.window_s) == ("daily", 86400)
+    assert reading.reset_at == pytest.approx(NOW + 8.64, abs=0.001)
+
+
+@pytest.mark.parametrize(
+    ("provider", "path", "media_type", "body"),
+    [
+        ("openai", "/v1/chat/completions", "application/json", {"usage": {"total_tokens": 42}}),
+        (
+            "google",
+            "/v1/models/a:generateContent",
+            "application/json",
+            {"usageMetadata": {"totalTokenCount": 42}},
+        ),
+        (
+            "anthropic",
+            "/v1/messages",
+            "text/event-stream",
+            'data: {"message":{"usage":{"input_tokens":30,"output_tokens":1}}}\n\n'
+            + 'data: {"delta":{"text":"word"}}\n\n' * 5000
+            + 'data: {"usage":{"output_tokens":12}}\n\n',
+        ),
+    ],
+    ids=["openai", "google", "long stream"],
+)
+def test_a_models_tokens_are_the_cost(provider, path, media_type, body):
+    call = read(f"https://a.test{path}", 200, {"Content-Type": media_type}, body, provider=provider)
+    assert (call.cost, call.cost_unit) == (42, "tokens")

@@ -1,0 +1,139 @@
+import base64
+import json
+from urllib.parse import quote
+
+import pytest
+
+from collector.reading import paths
+from tests.cases import read
+
+URL = "https://api.example.test/v1/models"
+SECRETS = ["FAKE-KEY-0001", "marmalade", "p@ss/wörd+xylo=", "4242424242424242", "quince zebra"]
+FILLER = "lorem ipsum " * 10_000
+
+PLACES = {
+    "bearer": lambda s: {"request_headers": {"Authorization": f"Bearer {s}"}},
+    "basic": lambda s: {"request_headers": {"Authorization": "Basic " + b64(f"user:{s}")}},
+    "any header": lambda s: {"request_headers": {"X-Custom": s}},
+    "cookie": lambda s: {"request_headers": {"Cookie": f"theme=dark; session={s}"}},
+    "query": lambda s: {"url": f"{URL}?page=2&anything={quote(s)}"},
+    "user in the URL": lambda s: {"url": f"https://me:{quote(s, safe='')}@api.example.test/"},
+    "JSON": lambda s: {"request_body": {"a": [{"b": s}]}},
+    "inside a text": lambda s: {"request_body": {"prompt": f"my code is {s} and more"}},
+    "GraphQL": lambda s: {"request_body": {"query": f'{{ a(b: "{s}") {{ id }} }}'}},
+    "form": lambda s: {"request_body": f"a=1&b={quote(s)}"},
+    "XML": lambda s: {"request_body": f"<a><b>{s}</b></a>"},
+    "lost middle": lambda s: {"request_body": {"a": FILLER, "b": s, "c": FILLER}},
+    "body not kept": lambda s: {"request_headers": {"Content-Length": "40"}},
+}
+ECHOES = {
+    "message": lambda s: {"error": {"message": f"The value '{s}' is not valid"}},
+    "capitals": lambda s: {"message": f"The value {s.upper()} is not valid"},
+    "escaped": lambda s: {"message": f"The value {quote(s)} is not valid"},
+    "code": lambda s: {"code": s, "message": "The value is not valid"},
+    "page": lambda s: f"<p>The value {s} is not valid</p>",
+}
+
+
+def b64(text):
+    return base64.b64encode(text.encode()).decode()
+
+
+@pytest.mark.parametrize("place", PLACES)
+@pytest.mark.parametrize("secret", SECRETS)
+def test_an_echoed_secret_does_not_survive(secret, place):
+    for name, echo in ECHOES.items():
+        call = read(status=400, body=echo(secret), **PLACES[place](secret))
+        stored = repr(call).lower()
+        for part in ("fake-key", "0001", "marmalade", "xylo", "wörd", "4242", "quince", "zebra"):
+            assert part not in stored, name
+        assert call.failure.message.endswith("is not valid"), name
+
+
+@pytest.mark.parametrize(
+    ("message", "kept"),
+    [
+        ("Too many calls to /v1/models?key=FAKE-KEY-0001", "Too many calls to /v1/models?…"),
+        ("Incorrect key: FAKE-*****0001.", "Incorrect key: …."),
+        ("Incorrect key: FAKE-KEY-00", "Incorrect key: …"),
+        ("Blocked ann@example.test at 203.0.113.7.", "Blocked {email} at {ip}."),
+        ("Blocked 2001:db8::7 until 10:00:05", "Blocked {ip} until 10:00:05"),
+        ("Session a8Kq2ZxP0mW4vT9bYc1LrN7d ended", "Session … ended"),
+        ("a\x00b\ud800c", "a b c"),
+    ],
+)
+def test_what_is_left_of_a_message(message, kept):
+    call = read(f"{URL}?key=FAKE-KEY-0001&page=2", 429, body=json.dumps({"error": message}))
+    assert (call.failure.message, call.path) == (kept, "/v1/models")
+
+
+def test_a_message_is_cut_after_it_is_scrubbed():
+    call = read(f"{URL}?a=marmalade", 400, body={"message": "x " * 147 + "marmalade " + "y " * 99})
+    assert len(call.failure.message) == 300
+    assert "marm" not in call.failure.message
+
+
+def test_a_refusal_of_a_long_prompt_keeps_its_sense():
+    message = "Request too large for gpt-4o on tokens per min (TPM): Limit 30000, Requested 31538."
+    request = {"model": "gpt-4o", "input": "a request with too many tokens " * 9000}
+    call = read(URL, 429, body={"message": message}, request_body=request, provider="openai")
+    assert call.failure.message == message
+
+
+def test_kept_headers_are_scrubbed():
+    headers = {
+        "X-RateLimit-Key": "marmalade",
+        "X-RateLimit-Client": "203.0.113.7",
+        "RateLimit-Policy": '"a";q=5;pk=:YW5u:',
+    }
+    call = read(URL, 429, headers, request_headers={"X-Api-Key": "marmalade"})
+    assert [value for _, value in call.failure.headers] == ["…", "{ip}", '"a";q=5;pk=…']
+
+
+@pytest.mark.parametrize(
+    ("provider", "path", "stored"),
+    [
+        ("telegram", "/bot1001:marmalade/sendMessage", "/bot{token}/sendMessage"),
+        ("telegram", "/file/bot1001%3Amarmalade/a/b.jpg", "/file/bot{token}/a/b.jpg"),
+        ("generic", "/bot1001:marmalade/sendMessage", "/bot{token}/sendMessage"),
+        ("slack", "/services/T01/B01/marmalade", "/services/{token}"),
+        ("discord", "/api/v10/webhooks/1001/marmalade/slack", "/v10/webhooks/1001/{token}/slack"),
+        ("generic", "/reset/a8Kq2ZxP0mW4vT9bYc1LrN7d", "/reset/{id}"),
+        ("generic", "/keys/" + "0a1b2c3d" * 4 + ".json", "/keys/{id}.json"),
+        ("generic", "/check/eyJhbGciOiJIUzI1NiJ9.e30.marmalade", "/check/{id}"),
+        ("generic", "/users/marmalade%40example.test/mail", "/users/{email}/mail"),
+        ("generic", "/cart;jsessionid=marmalade", "/cart;jsessionid={token}"),
+    ],
+)
+def test_a_secret_in_a_path_is_neither_stored_nor_cached(provider, path, stored):
+    echo = {"message": f"Nothing at {path}"}
+    call = read(f"https://a.test{path}", 404, body=echo, provider=provider)
+    assert call.path == stored
+    assert "marmalade" not in repr(call)
+    assert path not in repr(paths._places)
+
+
+def test_a_secret_in_the_base_url_is_the_credential():
+    base = "https://a.test/bot1001:marmalade"
+    call = read(f"{base}/getMe", base_url=base, provider="telegram")
+    assert (call.path, call.endpoint) == ("/getMe", "GET /getMe")
+    assert call.credential == read(request_headers={"X-Api-Key": "1001:marmalade"}).credential
+
+
+@pytest.mark.parametrize(
+    "segment",
+    [
+        "66abc123def456789012abcd",
+        "3002d31f-1c9c-56b5-ae84-8363d9c3ee05",
+        "gemini-2.5-flash-preview-04-17",
+        "listOrganizationMembersWithTwoFactorV2",
+        "required_pull_request_reviews",
+        "@scope",
+    ],
+)
+def test_ordinary_ids_and_words_stay_in_a_path(segment):
+    assert read(f"https://a.test/x/{segment}").path == f"/x/{segment}"
+
+
+def test_a_path_is_bounded():
+    assert len(read("https://a.test" + "/a" * 50_000).path) == 300
