@@ -38,7 +38,10 @@ def rewrite(reference: str, route: Route, proxy_origin: str) -> str:
     if reference.startswith("/"):
         # Left as it is, one outside the base URL would reach the proxy as some other slug.
         return _on_proxy(api_origin + reference, route) or api_origin + reference
-    url = urljoin(api_origin + route.target, reference)
+    try:
+        url = urljoin(api_origin + route.target, reference)
+    except ValueError:
+        return reference
     target = _on_proxy(url, route)
     if target is None:
         return url

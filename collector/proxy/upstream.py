@@ -12,7 +12,6 @@ import ssl
 from functools import lru_cache, partial
 
 import aiohttp
-from aiohttp.client_proto import ResponseHandler
 from aiohttp.connector import Connection
 from aiohttp.http import HttpProcessingError, RawResponseMessage, StreamWriter
 from yarl import URL
@@ -120,7 +119,7 @@ class Upstream:
         tls.set_alpn_protocols(["http/1.1"])
         load_trust(tls)
         self._connector = aiohttp.TCPConnector(limit=0, keepalive_timeout=API_IDLE_S, ssl=tls)
-        self._connector._factory = partial[ResponseHandler](Wire, asyncio.get_running_loop())
+        self._connector._factory = partial(Wire, asyncio.get_running_loop())  # type: ignore[assignment]
         self._timeout = aiohttp.ClientTimeout(sock_connect=CONNECT_TIMEOUT_S)
         self._way_to = lru_cache(MAX_CACHED_BASE_URLS)(_way_to)
 

@@ -24,7 +24,7 @@ class TlsContext(ssl.SSLContext):
 
     sslobject_class = _TlsObject
 
-    def wrap_bio(self, incoming: ssl.MemoryBIO, *args: Any, **kwargs: Any) -> ssl.SSLObject:  # type: ignore[override]
+    def wrap_bio(self, incoming: ssl.MemoryBIO, *args: Any, **kwargs: Any) -> ssl.SSLObject:
         tls = cast(_TlsObject, super().wrap_bio(incoming, *args, **kwargs))
         tls.incoming = incoming
         return tls

@@ -52,6 +52,19 @@ def test_the_path_and_query_stay_raw(proxy, watch, rest):
     assert api.requests[0].target == f"/v1{rest}"
 
 
+@pytest.mark.parametrize("split_at", [b"\xa9?", b"HTTP/1.1", b"\xfe"])
+def test_raw_bytes_pass_wherever_the_request_is_split(proxy, watch, split_at):
+    api = watch()
+    request = b"GET /%b/\xc3\xa9?a HTTP/1.1\r\nX-First: \xff\xfe\r\n\r\n" % api.slug.encode()
+    with proxy.connect() as caller:
+        caller.send(request[: request.index(split_at)])
+        proxy.ask("/healthz")  # by its answer, the first part has been read
+        caller.send(request[request.index(split_at) :])
+        caller.read_message()
+    assert api.requests[0].target == "/\xc3\xa9?a"
+    assert api.requests[0].header("x-first") == "\xff\xfe"
+
+
 @pytest.mark.parametrize(
     "answer",
     [

@@ -156,6 +156,7 @@ def route_to(target, base_url="https://api.example.test/v1"):
         ("https://api.example.test.example.org/v1/a", None),
         ("https://api.example.test@example.org/v1/a", None),
         ("https://[broken/v1/a", None),
+        (" //[broken/v1/a", None),
         ("urn:example:a", None),
     ],
 )
