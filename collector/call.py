@@ -77,6 +77,7 @@ class Call(Struct, frozen=True, array_like=True, kw_only=True, gc=False):
     cost: float | None = None  # in the API's own unit, where it reports one
     cost_unit: str | None = None
     weight: float = 1.0  # how many calls it counts as against a counted limit
+    identity: int | None = None  # signed, 64 bits: for a call that may come twice in any batch
 
 
 class Batch(Struct, frozen=True, array_like=True, kw_only=True):

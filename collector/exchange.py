@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Literal
 
-WayIn = Literal["proxy", "import"]
+WayIn = Literal["proxy", "import", "poll", "hook", "span"]
 
 MAX_HEAD_BYTES = 64 * 1024
 MAX_TAIL_BYTES = 16 * 1024
