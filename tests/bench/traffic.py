@@ -125,7 +125,7 @@ def _add(demand, first, minutes, amount):
 
 
 def _end_near_the_limit(rng, demand, size, limit):
-    """Busy windows end at 85–95%, or in some quotas now and then at 55–80%. None runs out."""
+    """Busy windows end at 85-95%, or now and then at 55-80%. None runs out."""
     often = rng.uniform(0.5, 1)
     for at in range(0, len(demand), size):
         total = sum(demand[at : at + size])
