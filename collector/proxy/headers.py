@@ -8,6 +8,7 @@ Headers = Sequence[tuple[bytes, bytes]]
 
 MAX_HEADERS_BYTES = 256 * 1024  # of one request or response, with its first line
 OWN_PREFIX = b"x-quotamark-"
+OWN_COOKIE_PREFIX = b"quotamark_"
 
 # Transfer-Encoding stays, because a body that came in chunks leaves in chunks.
 _HOP_BY_HOP = frozenset(
@@ -38,6 +39,12 @@ def end_to_end(headers: Headers, connection: str) -> Headers:
     if connection:
         dropped |= {name.strip() for name in connection.encode().lower().split(b",")} - _FRAMING
     return [header for header in headers if header[0].lower() not in dropped]
+
+
+def without_own_cookies(cookies: bytes) -> bytes:
+    """A browser sends the dashboard's sign-in to every port of its host, the proxy's too."""
+    theirs = (one for one in cookies.split(b";") if not one.strip().startswith(OWN_COOKIE_PREFIX))
+    return b";".join(theirs).strip()
 
 
 def serialize(first_line: bytes, headers: Headers) -> bytes:

@@ -6,7 +6,14 @@ from aiohttp.http import RawResponseMessage
 
 from collector.outbox import Outbox
 from collector.proxy.caller import Caller
-from collector.proxy.headers import OWN_PREFIX, Headers, end_to_end, fold
+from collector.proxy.headers import (
+    OWN_COOKIE_PREFIX,
+    OWN_PREFIX,
+    Headers,
+    end_to_end,
+    fold,
+    without_own_cookies,
+)
 from collector.proxy.links import rewrite_links
 from collector.proxy.observer import Observer
 from collector.proxy.problems import Problem, ProxyError, log_fault
@@ -130,7 +137,10 @@ def _headers_for_api(caller: Caller, route: Route) -> Headers:
     headers = [] if "host" in caller.folded else [(b"Host", host)]
     for name, value in end_to_end(caller.headers, caller.folded.get("connection", "")):
         lowered = name.lower()
-        if not lowered.startswith(OWN_PREFIX):
+        if lowered == b"cookie" and OWN_COOKIE_PREFIX in value:
+            if theirs := without_own_cookies(value):
+                headers.append((name, theirs))
+        elif not lowered.startswith(OWN_PREFIX):
             headers.append((name, host if lowered == b"host" else value))
     return headers
 

@@ -222,3 +222,17 @@ def test_an_api_that_ignores_expect_still_gets_the_body(proxy, watch):
         proxy.ask(f"/{api.slug}/a", "Expect: 100-continue", method="PUT", body=b"hi").body == b"ok"
     )
     assert api.requests[0].body == b"hi"
+
+
+@pytest.mark.parametrize(
+    ("sent", "received"),
+    [
+        ("a=1; quotamark_session=s; b=quotamark_", [b"Cookie: a=1; b=quotamark_"]),
+        ("quotamark_session=s; a=1", [b"Cookie: a=1"]),
+        ("quotamark_session=s; quotamark_csrf=c", []),
+    ],
+)
+def test_the_dashboards_cookies_do_not_reach_the_api(proxy, watch, sent, received):
+    api = watch()
+    proxy.ask(f"/{api.slug}/a", f"Cookie: {sent}")
+    assert api.requests[0].head.split(b"\r\n")[2:-2] == received
