@@ -1,0 +1,84 @@
+"""What the readings of one window add up to, whatever order they come in."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from functools import reduce
+
+JITTER_S = 3  # resets this close are one window: GitHub's has been seen to move by 3 s
+
+
+@dataclass(frozen=True, slots=True)
+class Window:
+    reset: int
+    limit: float
+    lowest: float
+    lowest_at: float
+    lowest_reset_at: float
+    highest: float
+    highest_at: float
+    highest_cost: float  # of the call that got the highest reading: spent before the fall began
+    cost: float  # of all our calls whose cost is known
+    uncosted: int
+
+    def joined(self, other: "Window") -> "Window":
+        low = min(self, other, key=lambda w: (w.lowest, -w.lowest_at, w.lowest_reset_at))
+        high = min(self, other, key=lambda w: (-w.highest, w.highest_at, w.highest_cost))
+        return replace(
+            low,
+            highest=high.highest,
+            highest_at=high.highest_at,
+            highest_cost=high.highest_cost,
+            cost=self.cost + other.cost,
+            uncosted=self.uncosted + other.uncosted,
+        )
+
+    @property
+    def unexplained(self) -> float:
+        """How much further remaining fell than our calls account for."""
+        return self.highest - self.lowest - (self.cost - self.highest_cost)
+
+
+def join_jittered(windows: Iterable[Window]) -> list[Window]:
+    """One window for each run of resets that differ only by jitter."""
+    runs: list[list[Window]] = []
+    for window in sorted(windows, key=lambda w: (w.limit, w.reset)):
+        last = runs[-1][-1] if runs else None
+        if last and last.limit == window.limit and window.reset - last.reset <= JITTER_S:
+            runs[-1].append(window)
+        else:
+            runs.append([window])
+    return [reduce(Window.joined, run) for run in runs]
+
+
+def unseen_use(window: Window, doubtful_calls: int, unit: str) -> float:
+    """Use that was surely not ours. Doubtful calls are ours, but in flight or without a reading."""
+    if window.uncosted or window.highest_at > window.lowest_at:
+        return 0
+    if doubtful_calls and unit != "calls":
+        return 0
+    return max(0, window.unexplained - doubtful_calls)
+
+
+def costs_are_proven(windows: Iterable[Window]) -> bool:
+    """Whether a window ever fell by exactly what we take our calls to cost.
+
+    An API that we do not know may charge five for a call that we count as one.
+    """
+    return any(w.highest > w.lowest and not w.uncosted and w.unexplained == 0 for w in windows)
+
+
+def are_separate_counters(ours: Sequence[Window], theirs: Sequence[Window]) -> bool:
+    """Whether two endpoints' windows, of one limit, cannot have come from one counter."""
+    return any(_conflict(one, other) for one in ours for other in theirs)
+
+
+def _conflict(one: Window, other: Window) -> bool:
+    if abs(one.reset - other.reset) <= JITTER_S:  # did the calls spend more than the counter fell?
+        return one.joined(other).unexplained < min(0, one.unexplained) + min(0, other.unexplained)
+    open_at_once = max(one.highest_at, other.highest_at) < min(one.reset, other.reset) - JITTER_S
+    return open_at_once and (_holds_still(one) or _holds_still(other))
+
+
+def _holds_still(window: Window) -> bool:
+    """A reset that moves with the clock, or with each call, says nothing about other resets."""
+    return window.lowest_at - window.highest_at > JITTER_S or window.highest > window.lowest

@@ -1,0 +1,37 @@
+"""The folder that holds an installation's state."""
+
+import fcntl
+import os
+import secrets
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import platformdirs
+
+
+def make_data_dir() -> Path:
+    named = os.environ.get("QUOTAMARK_DATA_DIR")
+    folder = (
+        Path(named).expanduser().resolve() if named else platformdirs.user_data_path("quotamark")
+    )
+    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    return folder
+
+
+@contextmanager
+def locked(path: Path, *, wait: bool = True) -> Iterator[None]:
+    """Keep other processes out. Without `wait`, raise BlockingIOError if one is in."""
+    with path.open("a") as file:
+        fcntl.flock(file, fcntl.LOCK_EX if wait else fcntl.LOCK_EX | fcntl.LOCK_NB)
+        yield
+
+
+def read_secret_key(data_dir: Path) -> str:
+    """Django's secret key, made the first time that it is asked for."""
+    path = data_dir / "secret.key"
+    path.touch(mode=0o600)
+    with locked(path):
+        if not path.read_text():
+            path.write_text(secrets.token_urlsafe(48))
+        return path.read_text()

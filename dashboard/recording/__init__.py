@@ -1,0 +1,1 @@
+"""Writes calls to storage: the recorder, imports, the watcher and retention."""

@@ -1,0 +1,94 @@
+"""Gives names their rows, up to a cap, so that no traffic can grow the tables without end."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from django.db.models import Q
+
+from dashboard.analysis.grains import DAY, HOUR
+from dashboard.storage.models import OTHER, Api, Name, Quota
+
+Row = TypeVar("Row", bound=Name | Quota)
+
+QUERY_NAMES = 500  # looked up at a time
+
+
+@dataclass(frozen=True, eq=False)
+class Cap:
+    """A new name is admitted while fewer than `size` rows in `pool` were active within a day."""
+
+    size: int
+    pool: Q
+
+
+@dataclass(slots=True)
+class Sighting:
+    first_at: float
+    last_at: float
+    cap: Cap
+    fields: dict[str, Any]  # of a new row
+
+
+class Sightings(dict[str, Sighting]):
+    def see(self, name: str, at: float, cap: Cap, **fields: Any) -> None:
+        if (seen := self.get(name)) is None:
+            self[name] = Sighting(at, at, cap, fields)
+        elif at > seen.last_at:
+            seen.last_at = at
+        elif at < seen.first_at:
+            seen.first_at = at
+
+
+def known_rows(model: type[Row], api: Api, names: Iterable[str]) -> dict[str, Row]:
+    wanted = list(names)
+    rows: Any = model._default_manager.filter(api=api)
+    return {
+        row.name: row
+        for offset in range(0, len(wanted), QUERY_NAMES)
+        for row in rows.filter(name__in=wanted[offset : offset + QUERY_NAMES])
+    }
+
+
+def admit(model: type[Row], api: Api, sightings: Sightings) -> dict[str, Row]:
+    """The row of each name, made if it is new. Names past their cap are left out."""
+    manager: Any = model._default_manager
+    rows = known_rows(model, api, sightings)
+    for name, row in rows.items():
+        seen = sightings[name]
+        # A cap looks at a day, so these need not be written for every batch.
+        if seen.first_at < row.first_at or seen.last_at // HOUR > row.last_at // HOUR:
+            row.first_at = min(row.first_at, seen.first_at)
+            row.last_at = max(row.last_at, seen.last_at)
+            row.save(update_fields=["first_at", "last_at"])
+    full: set[tuple[Cap, float]] = set()
+    for name in sorted(sightings.keys() - rows, key=lambda name: (sightings[name].first_at, name)):
+        seen = sightings[name]
+        if (seen.cap, seen.first_at // HOUR) in full:
+            continue
+        active = manager.filter(
+            seen.cap.pool,
+            api=api,
+            last_at__gt=seen.first_at - DAY,
+            first_at__lt=seen.first_at + DAY,
+        )
+        if active.exclude(name=OTHER).count() >= seen.cap.size:
+            full.add((seen.cap, seen.first_at // HOUR))
+            continue
+        rows[name] = manager.create(
+            api=api, name=name, first_at=seen.first_at, last_at=seen.last_at, **seen.fields
+        )
+    return rows
+
+
+def admit_or_fold(model: type[Row], api: Api, sightings: Sightings) -> dict[str, Row]:
+    """As `admit`, with "other" standing for the names past their cap."""
+    rows = admit(model, api, sightings)
+    if folded := sightings.keys() - rows:
+        at = max(sightings[name].last_at for name in folded)
+        manager: Any = model._default_manager
+        other, _ = manager.get_or_create(
+            api=api, name=OTHER, defaults={"first_at": at, "last_at": at}
+        )
+        rows |= dict.fromkeys(folded, other)
+    return rows

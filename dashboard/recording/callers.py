@@ -1,0 +1,60 @@
+"""Resolves each call's client and account."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+from django.db.models import Q
+
+from collector.call import Call
+from dashboard.recording.admission import Cap, Sightings, admit, admit_or_fold
+from dashboard.storage.models import OTHER, Account, Api, Client
+
+CLIENTS = Cap(100, Q())
+ACCOUNTS = Cap(200, Q(belongs_to=None))
+KNOWN_CREDENTIALS = Cap(2000, Q(belongs_to__isnull=False))
+NO_CREDENTIAL = "no credential"
+
+
+def resolve_clients(api: Api, calls: Sequence[Call]) -> dict[str, Client]:
+    sightings = Sightings()
+    for call in calls:
+        sightings.see(call.client, call.started_at, CLIENTS, named=call.client_named)
+    return admit_or_fold(Client, api, sightings)
+
+
+def account_name(call: Call) -> str:
+    return call.account or _credential_name(call)
+
+
+def resolve_accounts(api: Api, calls: Sequence[Call]) -> dict[str, Account]:
+    """By name: the account of each call, and of each reading that has one of its own."""
+    sightings = Sightings()
+    for call in calls:
+        sightings.see(account_name(call), call.started_at, ACCOUNTS)
+        for reading in call.readings:
+            if reading.account:
+                sightings.see(reading.account, call.started_at, ACCOUNTS)
+    accounts = admit_or_fold(Account, api, sightings)
+    _remember_credentials(api, calls, accounts)
+    return accounts
+
+
+def _remember_credentials(api: Api, calls: Sequence[Call], accounts: dict[str, Account]) -> None:
+    """Point a credential at its account, for the responses, past or future, that do not name it."""
+    sightings = Sightings()
+    owners: dict[str, set[int]] = defaultdict(set)
+    for call in calls:
+        if call.credential and call.account and accounts[call.account].name != OTHER:
+            name, owner = _credential_name(call), accounts[call.account]
+            sightings.see(name, call.started_at, KNOWN_CREDENTIALS, belongs_to=owner)
+            owners[name].add(owner.pk)
+    for name, row in admit(Account, api, sightings).items():
+        ids = owners[name] | ({row.belongs_to_id} if row.belongs_to_id else set())
+        shared = row.shared or len(ids) > 1
+        owner_id = None if shared else ids.pop()
+        if (row.shared, row.belongs_to_id) != (shared, owner_id):
+            Account.objects.filter(pk=row.pk).update(shared=shared, belongs_to=owner_id)
+
+
+def _credential_name(call: Call) -> str:
+    return f"credential {call.credential[:12]}" if call.credential else NO_CREDENTIAL

@@ -1,0 +1,121 @@
+"""Writes single calls, and what failed ones said."""
+
+import json
+from collections.abc import Sequence
+
+import msgspec
+
+from dashboard.recording.placed import PlacedCall
+from dashboard.recording.retention import CALLS_KEPT_S, REFUSALS_KEPT_S
+from dashboard.storage.models import Api, FailedCall, LastRefusal, StoredCall
+from dashboard.storage.writing import insert
+
+MAX_DURATION_MS = 2**31 - 1
+_FACTS = ("api_id", "started_at", "endpoint_id", "client_id", "account_id", "status")
+
+
+def milliseconds(seconds: float | None) -> int | None:
+    return None if seconds is None else min(MAX_DURATION_MS, max(0, round(seconds * 1000)))
+
+
+def write_calls(api: Api, placed: Sequence[PlacedCall], now: int) -> None:
+    insert(
+        StoredCall,
+        (
+            *_FACTS,
+            "recorded_at",
+            "way_in",
+            "outcome",
+            "headers_ms",
+            "total_ms",
+            "cost",
+            "cost_unit",
+            "weight",
+            "peak",
+            "readings",
+        ),
+        (
+            (
+                *_facts(api, one),
+                now,
+                one.call.way_in,
+                one.outcome,
+                milliseconds(one.call.headers_s),
+                milliseconds(one.call.total_s),
+                one.call.cost,
+                one.call.cost_unit,
+                one.call.weight,
+                one.peak,
+                _packed_readings(one),
+            )
+            for one in placed
+        ),
+    )
+    insert(
+        FailedCall,
+        (*_FACTS, "expires_at", "kind", "wait_s", "code", "message", "headers"),
+        (
+            (
+                *_facts(api, one),
+                now + (REFUSALS_KEPT_S if failure.kind else CALLS_KEPT_S),
+                failure.kind or "",
+                failure.wait_s,
+                failure.code,
+                failure.message,
+                json.dumps(failure.headers),
+            )
+            for one in placed
+            if (failure := one.call.failure)
+        ),
+    )
+    _write_last_refusals(api, placed)
+
+
+def _facts(api: Api, one: PlacedCall) -> tuple[float | None, ...]:
+    call = one.call
+    return api.pk, call.started_at, one.endpoint_id, one.client_id, one.account_id, call.status
+
+
+def _packed_readings(one: PlacedCall) -> bytes | None:
+    if not one.call.readings:
+        return None
+    ids = {(reading.quota, reading.scope): quota.pk for quota, reading in one.gauged}
+    return msgspec.msgpack.encode(
+        [
+            (
+                ids.get((reading.quota, reading.scope)),
+                _small(reading.limit),
+                _small(reading.remaining),
+                None if reading.reset_at is None else round(reading.reset_at - one.call.read_at),
+            )
+            for reading in one.call.readings
+        ]
+    )
+
+
+def _small(number: float | None) -> float | None:
+    """A whole number packs into a byte or two, and a float into nine."""
+    return int(number) if number is not None and number % 1 == 0 and number < 2**53 else number
+
+
+def _write_last_refusals(api: Api, placed: Sequence[PlacedCall]) -> None:
+    latest: dict[tuple[int, int, str, str, int], tuple[float, float | None]] = {}
+    for one in placed:
+        call, failure = one.call, one.call.failure
+        if failure is None or failure.kind is None:
+            continue
+        quota_id = next((quota.pk for quota, reading in one.gauged if one.refused_by(reading)), 0)
+        key = (one.account_id, one.endpoint_id, failure.kind, failure.quota or "", quota_id)
+        at = call.started_at + (call.headers_s or 0)
+        until = None if failure.wait_s is None else at + failure.wait_s
+        kept = latest.get(key)
+        if kept is None or (at, until or 0) > (kept[0], kept[1] or 0):
+            latest[key] = (at, until)
+    keys = ("api_id", "account_id", "endpoint_id", "kind", "quota", "quota_id")
+    insert(
+        LastRefusal,
+        (*keys, "at", "until"),
+        ((api.pk, *key, *times) for key, times in latest.items()),
+        f"ON CONFLICT ({', '.join(keys)}) DO UPDATE SET at = excluded.at, until = excluded.until"
+        " WHERE (excluded.at, COALESCE(excluded.until, 0)) > (kept.at, COALESCE(kept.until, 0))",
+    )

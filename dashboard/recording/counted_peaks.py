@@ -1,0 +1,99 @@
+"""The history of counted quotas. Late calls only raise a peak, so a range can be counted again."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from functools import cache
+
+from django.db import transaction
+from django.db.models import Sum, Value
+
+from collector.limit import Limit
+from dashboard.analysis.counting import Counter, counting_grain, size_of, window_at
+from dashboard.analysis.grains import GRAINS, MINUTE, QUARTER, floor_to
+from dashboard.recording.admission import Sightings, admit
+from dashboard.recording.placed import QUOTAS, quota_name
+from dashboard.recording.rollups import peak_rollup
+from dashboard.storage.aliases import Names
+from dashboard.storage.counted import Owner, owner_of
+from dashboard.storage.models import Api, Quota, Usage
+from dashboard.storage.usage import calls_between
+
+
+def write_counted_peaks(names: Names, limit: Limit, start: float, end: float, now: float) -> None:
+    api = names.api
+    grain = counting_grain(limit)
+    start = floor_to(start, grain)
+
+    @cache
+    def owner(account_id: int, endpoint_id: int) -> Owner | None:
+        return owner_of(limit, names.accounts[account_id], names.endpoints[endpoint_id])
+
+    wanted: set[Owner | None] | None = None
+    if Quota.objects.filter(api=api, quota=limit.quota, counted=False).exists():
+        # Headers override the published limit, so count only where they were missing.
+        unread = calls_between(api, start, end + 1).filter(readings=None)
+        wanted = {owner(*ids) for ids in unread.values_list("account", "endpoint").distinct()}
+        if not wanted - {None}:
+            return
+
+    counters: dict[Owner, Counter] = defaultdict(lambda: Counter(limit))
+    peaks: dict[Owner, dict[int, float]] = defaultdict(dict)
+    first, last = window_at(limit, start)[0], window_at(limit, end)[1] or end + limit.window_s
+    for at, account_id, endpoint_id, amount in _amounts(api, limit, grain, first, last):
+        whose = owner(account_id, endpoint_id)
+        if whose is None or (wanted is not None and whose not in wanted):
+            continue
+        used = counters[whose].add(at, amount)
+        if at >= start:
+            bucket = floor_to(at, grain)
+            peaks[whose][bucket] = max(used, peaks[whose].get(bucket, 0))
+    if peaks:
+        _save(api, limit, grain, peaks, now)
+
+
+def _amounts(
+    api: Api, limit: Limit, grain: int, start: float, end: float
+) -> Iterable[tuple[float, int, int, float]]:
+    """Time, account, endpoint and amount, in order of time."""
+    if grain == MINUTE:
+        calls = calls_between(api, start, end).order_by("started_at")
+        amount = "weight" if limit.weighted else Value(1)
+        return list(calls.values_list("started_at", "account", "endpoint", amount))
+    rows = Usage.objects.filter(api=api, grain=QUARTER, at__gte=start, at__lt=end).order_by("at")
+    sums = rows.values_list("at", "account", "endpoint").annotate(
+        amount=Sum("weight" if limit.weighted else "calls")
+    )
+    return [(at, account, endpoint, float(amount)) for at, account, endpoint, amount in sums]
+
+
+@transaction.atomic
+def _save(
+    api: Api, limit: Limit, grain: int, peaks: dict[Owner, dict[int, float]], now: float
+) -> None:
+    Api.objects.select_for_update().get(pk=api.pk)
+    sightings = Sightings()
+    owners = {}
+    for whose, buckets in peaks.items():
+        account_id, endpoint_id = (name.pk if name else None for name in whose)
+        name = quota_name(limit.quota, "", account_id, endpoint_id, "", "counted")
+        owners[name] = whose
+        for at in (min(buckets), max(buckets)):
+            sightings.see(
+                name,
+                at,
+                QUOTAS,
+                quota=limit.quota,
+                account_id=account_id,
+                endpoint_id=endpoint_id,
+                per_endpoint=limit.per_endpoint,
+                counted=True,
+            )
+    rollup = peak_rollup()
+    for name, quota in admit(Quota, api, sightings).items():
+        endpoint = owners[name].endpoint
+        size = size_of(limit, api.plan, endpoint.name if endpoint else None)
+        for at, used in peaks[owners[name]].items():
+            share, left = (used / size, max(0, size - used)) if size else (None, None)
+            rollup.add((grain, at, quota.pk), (int(now), used, share, left, size, size, None, 0))
+    rollup.carry_up([coarser for coarser in GRAINS if coarser > grain])
+    rollup.save(api.pk)

@@ -1,0 +1,129 @@
+"""Imports HAR files: checks each one whole, then records it."""
+
+import hashlib
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from typing import BinaryIO
+
+from msgspec.structs import replace
+
+from collector.call import Call
+from collector.exchange import Exchange
+from collector.har import HarError, read_har
+from collector.reading import read_call
+from dashboard.recording.discovery import ApiFinder, add_found_api, guess_api, shows_limits
+from dashboard.recording.recorder import record_calls
+from dashboard.recording.watcher import watch
+from dashboard.storage.installation import installation_key
+from dashboard.storage.models import Api, Coverage
+
+CALLS_AT_ONCE = 2000
+MAX_NEW_APIS = 500  # from one file
+
+Progress = Callable[[int], None]  # takes how many of the file's bytes are done
+
+
+@dataclass(slots=True)
+class Survey:
+    """What checking a file found."""
+
+    first_at: float = float("inf")
+    last_at: float = float("-inf")
+    new_apis: dict[str, str] = field(default_factory=dict)  # providers, by base URL
+
+
+@dataclass(slots=True)
+class Imported:
+    survey: Survey
+    new: Counter[Api] = field(default_factory=Counter)
+    repeated: Counter[Api] = field(default_factory=Counter)
+    passed_over: Counter[str] = field(default_factory=Counter)  # calls, by host
+
+    @property
+    def apis(self) -> list[Api]:
+        """The busiest first."""
+        return [api for api, _ in (self.new + self.repeated).most_common()]
+
+
+def check_har(file: BinaryIO, progress: Progress, *, take_all: bool) -> Survey:
+    """Read all of the file and change nothing. Raises HarError."""
+    survey = Survey()
+    finder = ApiFinder()
+    for exchange in _exchanges(file, progress):
+        survey.first_at = min(survey.first_at, exchange.started_at)
+        survey.last_at = max(survey.last_at, exchange.started_at)
+        if finder.find(exchange.url):
+            continue
+        guess = guess_api(exchange.url)
+        if guess.base_url not in survey.new_apis and (take_all or shows_limits(exchange, guess)):
+            survey.new_apis[guess.base_url] = guess.provider
+            if len(survey.new_apis) > MAX_NEW_APIS:
+                raise HarError(f"The file would add more than {MAX_NEW_APIS} APIs.")
+    return survey
+
+
+def record_har(file: BinaryIO, survey: Survey, progress: Progress, now: float) -> Imported:
+    """Record a file that `check_har` passed."""
+    for base_url, provider in survey.new_apis.items():
+        add_found_api(base_url, provider)
+    finder, key = ApiFinder(), installation_key()
+    imported = Imported(survey)
+    ranks: Counter[int] = Counter()
+    waiting: dict[Api, list[Call]] = defaultdict(list)
+    for number, exchange in enumerate(_exchanges(file, progress), 1):
+        if api := finder.find(exchange.url):
+            call = read_call(exchange, api.watched(), key)
+            waiting[api].append(replace(call, identity=_entry_hash(exchange, key, ranks)))
+        else:
+            imported.passed_over[guess_api(exchange.url).slug] += 1
+        if number % CALLS_AT_ONCE == 0:
+            _record_waiting(waiting, imported, now)
+    _record_waiting(waiting, imported, now)
+    for api in imported.new:
+        Coverage.objects.create(api=api, sender="import", start=survey.first_at, end=survey.last_at)
+    watch(now)
+    return imported
+
+
+def _exchanges(file: BinaryIO, progress: Progress) -> Iterator[Exchange]:
+    file.seek(0)
+    for exchange in read_har(file):
+        yield exchange
+        progress(file.tell())
+
+
+def _entry_hash(exchange: Exchange, key: bytes, ranks: Counter[int]) -> int:
+    """Keyed, since the URL may hold a secret."""
+
+    def digest(text: str) -> int:
+        return int.from_bytes(
+            hashlib.blake2b(text.encode(), digest_size=8, key=key).digest(), signed=True
+        )
+
+    same = digest(f"{exchange.started_at:.3f} {exchange.method} {exchange.url} {exchange.status}")
+    ranks[same] += 1
+    return digest(f"{same} {ranks[same]}")
+
+
+def _record_waiting(waiting: dict[Api, list[Call]], imported: Imported, now: float) -> None:
+    for api, calls in waiting.items():
+        new = record_calls(api.pk, calls, now)
+        imported.new += Counter({api: new})
+        imported.repeated += Counter({api: len(calls) - new})
+    waiting.clear()
+
+
+def summary(imported: Imported) -> list[str]:
+    """What happened, a sentence a line."""
+    lines = []
+    for api in imported.apis:
+        again = imported.repeated[api]
+        before = f"; {again:,} had been imported before" if again else ""
+        lines.append(f"{api.slug}: {imported.new[api]:,} calls recorded{before}.")
+    if imported.passed_over:
+        hosts = ", ".join(
+            f"{host} ({calls:,})" for host, calls in imported.passed_over.most_common()
+        )
+        lines.append(f"Passed over, as they have no known provider and report no limit: {hosts}.")
+    return lines or ["The file holds no calls."]

@@ -1,0 +1,78 @@
+"""Records calls and batches. Every way in ends here."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+from django.db import transaction
+from django.db.models import F
+
+from collector.call import Batch, Call
+from collector.providers import GENERAL
+from dashboard.recording.calls import write_calls
+from dashboard.recording.once import claim_batch, claim_calls
+from dashboard.recording.placed import place
+from dashboard.recording.readings import write_latest, write_windows
+from dashboard.recording.rollups import write_quota_use, write_usage
+from dashboard.storage.models import Api, Coverage
+
+
+@transaction.atomic
+def record_calls(api_id: int, calls: Sequence[Call], now: float) -> int:
+    """Record calls of one API, and say how many were new."""
+    api = Api.objects.select_for_update().get(pk=api_id)  # one recorder writes an API at a time
+    calls = claim_calls(api, calls, now)
+    if not calls:
+        return 0
+    placed = place(api, calls)
+    write_calls(api, placed, int(now))
+    write_usage(api, placed, int(now))
+    write_quota_use(api, placed, int(now))
+    write_latest(placed)
+    write_windows(api, placed, int(now))
+
+    first = min(call.started_at for call in calls)
+    last = max(call.started_at for call in calls)
+    api.first_call_at = min(first, api.first_call_at or first)
+    api.last_call_at = max(last, api.last_call_at or last)
+    api.unwatched_from = min(first, api.unwatched_from or first)
+    api.unwatched_to = max(last, api.unwatched_to or last)
+    api.revision += 1
+    if api.provider is GENERAL:  # a self-hosted provider shows itself by its headers
+        found = (call.provider for call in calls if call.provider != GENERAL.name)
+        api.provider_name = next(found, GENERAL.name)
+    api.save()
+    return len(calls)
+
+
+@transaction.atomic
+def record_batches(batches: Sequence[Batch], now: float) -> None:
+    """Record live batches, passing over any that were recorded before."""
+    api_ids = dict(Api.objects.values_list("slug", "pk"))
+    calls: dict[int, list[Call]] = defaultdict(list)
+    for batch in batches:
+        if not claim_batch(batch, now):
+            continue
+        for call in batch.calls:
+            if call.api in api_ids:  # else the API was deleted while the call waited
+                calls[api_ids[call.api]].append(call)
+        _extend_coverage(batch, api_ids)
+    for api_id in sorted(calls):  # locks taken in one order cannot deadlock
+        record_calls(api_id, calls[api_id], now)
+
+
+def _extend_coverage(batch: Batch, api_ids: dict[str, int]) -> None:
+    covered = {api_ids[slug] for slug in batch.covered if slug in api_ids}
+    mine = Coverage.objects.filter(sender=batch.sender)
+    continued = mine.filter(api__in=covered, end=batch.start)
+    begun = covered - set(continued.values_list("api", flat=True))
+    continued.update(end=batch.end, in_flight=0)
+    Coverage.objects.bulk_create(
+        Coverage(api_id=api_id, sender=batch.sender, start=batch.start, end=batch.end)
+        for api_id in begun
+    )
+    for slug in (batch.dropped.keys() | batch.in_flight.keys()) & api_ids.keys():
+        current = mine.filter(api=api_ids[slug], end=batch.end)
+        if not current.update(in_flight=batch.in_flight.get(slug, 0)):
+            mine.create(api_id=api_ids[slug], sender=batch.sender, start=batch.end, end=batch.end)
+        if dropped := batch.dropped.get(slug):
+            current.update(dropped=F("dropped") + dropped, dropped_at=batch.end)

@@ -1,0 +1,62 @@
+"""Runs an import in the background, and keeps its progress where any web process can read it."""
+
+import logging
+import os
+import threading
+import time
+from typing import Any, BinaryIO
+
+from django.db import connection
+
+from collector.har import HarError
+from dashboard.recording.importer import Progress, check_har, record_har, summary
+from dashboard.storage.models import Upload
+
+REPORT_EVERY_S = 0.5
+STALLED_S = 120
+
+log = logging.getLogger(__name__)
+
+
+def start_upload(file: BinaryIO, *, take_all: bool) -> Upload:
+    """Takes over the file, and closes it."""
+    upload = Upload.objects.create(updated_at=time.time())
+    threading.Thread(target=_run, args=(upload, file, take_all), daemon=True).start()
+    return upload
+
+
+def _run(upload: Upload, file: BinaryIO, take_all: bool) -> None:
+    size = os.fstat(file.fileno()).st_size
+
+    def report(**fields: Any) -> None:
+        upload.updated_at = time.time()
+        Upload.objects.filter(pk=upload.pk).update(updated_at=upload.updated_at, **fields)
+
+    def progress(step: Upload.Step) -> Progress:
+        def update(done: int) -> None:
+            if time.time() - upload.updated_at > REPORT_EVERY_S:
+                report(step=step, share=done / size)
+
+        return update
+
+    try:
+        survey = check_har(file, progress(Upload.Step.CHECKING), take_all=take_all)
+        imported = record_har(file, survey, progress(Upload.Step.RECORDING), time.time())
+        dates = (
+            {"api": imported.apis[0], "first_at": survey.first_at, "last_at": survey.last_at}
+            if imported.apis
+            else {}
+        )
+        report(step=Upload.Step.DONE, message=" ".join(summary(imported)), **dates)
+    except HarError as fault:
+        report(step=Upload.Step.FAILED, message=f"{fault} Nothing was imported.")
+    except Exception:
+        log.exception("An import stopped")
+        report(
+            step=Upload.Step.FAILED,
+            message="The import stopped; the server's log says why. Importing the file again"
+            " counts no call twice.",
+        )
+    finally:
+        file.close()
+        connection.close()

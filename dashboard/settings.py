@@ -1,0 +1,113 @@
+from importlib.resources import files
+from pathlib import Path
+from typing import Any
+
+import environ
+
+from dashboard.data_folder import make_data_dir, read_secret_key
+
+env = environ.Env()
+
+DATA_DIR = make_data_dir()
+SECRET_KEY = read_secret_key(DATA_DIR)
+DEBUG = False
+
+# `serve` and `demo` set these for the processes that they start.
+PROXY_PORT = env.int("_QUOTAMARK_PROXY_PORT", default=8001)
+OWN_HOST = env.str("_QUOTAMARK_HOST", default="127.0.0.1")
+BEYOND_LOOPBACK = env.bool("_QUOTAMARK_BEYOND_LOOPBACK", default=False)
+DEMO = env.bool("_QUOTAMARK_DEMO", default=False)
+
+ALLOWED_HOSTS = ["*"] if BEYOND_LOOPBACK else [".localhost", "127.0.0.1", "[::1]"]
+ALLOWED_HOSTS += [OWN_HOST]
+
+DATABASES: dict[str, dict[str, Any]] = {
+    "default": env.db_url("QUOTAMARK_DATABASE_URL")
+    if env.str("QUOTAMARK_DATABASE_URL", default="")
+    else {
+        "ENGINE": "django.db.backends.sqlite3",
+        "NAME": DATA_DIR / "quotamark.sqlite3",
+        "OPTIONS": {
+            "init_command": "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL",
+            "transaction_mode": "IMMEDIATE",  # a reader that turns writer cannot wait for the lock
+            "timeout": 30,
+        },
+    }
+}
+DATABASES["default"] |= {"CONN_MAX_AGE": 600, "CONN_HEALTH_CHECKS": True}
+DEFAULT_AUTO_FIELD = "django.db.models.BigAutoField"
+
+INSTALLED_APPS = [
+    "dashboard",
+    "django.contrib.auth",
+    "django.contrib.contenttypes",
+    "django.contrib.sessions",
+    "django.contrib.messages",
+    "django.contrib.staticfiles",
+    "django_htmx",
+]
+MIDDLEWARE = [
+    "django.middleware.security.SecurityMiddleware",
+    "whitenoise.middleware.WhiteNoiseMiddleware",
+    "django.contrib.sessions.middleware.SessionMiddleware",
+    "django.middleware.common.CommonMiddleware",
+    "django.middleware.csrf.CsrfViewMiddleware",
+    "django.contrib.auth.middleware.AuthenticationMiddleware",
+    "django.contrib.auth.middleware.LoginRequiredMiddleware",
+    "django.contrib.messages.middleware.MessageMiddleware",
+    "django.middleware.clickjacking.XFrameOptionsMiddleware",
+    "django_htmx.middleware.HtmxMiddleware",
+    "dashboard.pages.middleware.ViewerMiddleware",
+]
+ROOT_URLCONF = "dashboard.urls"
+
+_PACKAGE = Path(__file__).parent
+TEMPLATES = [
+    {
+        "BACKEND": "django.template.backends.django.DjangoTemplates",
+        # A wheel has the templates inside the package, and a checkout beside it.
+        "DIRS": [] if (_PACKAGE / "templates").is_dir() else [_PACKAGE.parent / "templates"],
+        "APP_DIRS": True,
+        "OPTIONS": {
+            "context_processors": [
+                "django.template.context_processors.request",
+                "django.template.context_processors.tz",
+                "django.contrib.auth.context_processors.auth",
+                "django.contrib.messages.context_processors.messages",
+                "dashboard.pages.layout.layout",
+            ],
+            "builtins": ["dashboard.pages.filters", "django.templatetags.static"],
+        },
+    }
+]
+
+STATIC_URL = "/static/"
+STATICFILES_DIRS = [("plotly", str(files("plotly") / "package_data"))]
+WHITENOISE_USE_FINDERS = True  # so that an installation needs no `collectstatic`
+
+LOGIN_URL = "sign-in"
+LOGIN_REDIRECT_URL = "overview"
+LOGOUT_REDIRECT_URL = "sign-in"
+AUTH_PASSWORD_VALIDATORS = [
+    {"NAME": "django.contrib.auth.password_validation.MinimumLengthValidator"},
+    {"NAME": "django.contrib.auth.password_validation.CommonPasswordValidator"},
+]
+# Browsers share cookies between the ports of a host. The prefix keeps ours apart from other
+# programs', and the proxy does not pass cookies that have it on to an API.
+SESSION_COOKIE_NAME = "quotamark_demo_session" if DEMO else "quotamark_session"
+CSRF_COOKIE_NAME = "quotamark_csrf"
+MESSAGE_STORAGE = "django.contrib.messages.storage.session.SessionStorage"
+
+FILE_UPLOAD_HANDLERS = ["django.core.files.uploadhandler.TemporaryFileUploadHandler"]
+
+TIME_ZONE = "UTC"
+USE_I18N = False
+
+LOGGING = {
+    "version": 1,
+    "disable_existing_loggers": False,
+    "formatters": {"line": {"format": "%(asctime)s %(levelname)s %(name)s: %(message)s"}},
+    "handlers": {"stderr": {"class": "logging.StreamHandler", "formatter": "line"}},
+    "root": {"handlers": ["stderr"], "level": "WARNING"},
+    "loggers": {"django.request": {"level": "ERROR"}, "waitress.queue": {"level": "ERROR"}},
+}

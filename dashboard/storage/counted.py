@@ -1,0 +1,39 @@
+"""How much of a counted limit is used now."""
+
+from collections import defaultdict
+from typing import NamedTuple
+
+from collector.limit import Limit
+from dashboard.analysis.counting import covers, window_at
+from dashboard.analysis.grains import QUARTER, ceil_to
+from dashboard.storage.aliases import Names
+from dashboard.storage.models import OTHER, Account, Endpoint
+from dashboard.storage.usage import usage_by
+
+
+class Owner(NamedTuple):
+    """Whose counter it is. None stands for all of them together."""
+
+    account: Account | None
+    endpoint: Endpoint | None
+
+
+def owner_of(limit: Limit, account: Account, endpoint: Endpoint) -> Owner | None:
+    """None where the limit does not cover the endpoint, or "other" would mix counters."""
+    if not covers(limit, endpoint.name):
+        return None
+    owner = Owner(account if limit.per_account else None, endpoint if limit.per_endpoint else None)
+    return None if any(name and name.name == OTHER for name in owner) else owner
+
+
+def used_now(names: Names, limit: Limit, now: float) -> dict[Owner, float]:
+    start, reset_at = window_at(limit, now)
+    end = min(ceil_to(now + 1, QUARTER), reset_at or float("inf"))
+    used: dict[Owner, float] = defaultdict(float)
+    usage = usage_by(names, start, end, ("account", "endpoint"), latency=False)
+    for (account, endpoint), totals in usage.items():
+        if owner := owner_of(limit, account, endpoint):
+            used[owner] = round(
+                used[owner] + (totals.weight if limit.weighted else totals.calls), 3
+            )
+    return dict(used)

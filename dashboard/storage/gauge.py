@@ -1,0 +1,106 @@
+"""A quota as people see it: one counter of the API's, and where it stands."""
+
+from dataclasses import dataclass
+from typing import cast
+
+from django.urls import reverse
+
+from collector.call import Kind
+from collector.limit import Limit
+from collector.providers import Advice
+from dashboard.analysis.counting import counting_grain, covers
+from dashboard.analysis.gauge import NEAR_SHARE, WORST_FIRST, Level
+from dashboard.analysis.grains import MINUTE
+from dashboard.storage.aliases import Names
+from dashboard.storage.models import Account, Api, Endpoint, LastRefusal, Quota
+
+
+@dataclass(kw_only=True, eq=False)
+class Gauge:
+    api: Api
+    rows: list[Quota]  # the one that was read last comes first
+    title: str
+    account: Account | None  # None: the API's accounts all share it
+    endpoint: Endpoint | None  # None: it is not one endpoint's alone
+    level: Level
+    limit: Limit | None = None  # what it is counted against, if it is counted
+    recent_peak: float | None = None  # the largest share used in the last few minutes
+    refusal: LastRefusal | None = None  # the latest, if it is recent or still holds
+
+    @property
+    def ids(self) -> list[int]:
+        return [row.pk for row in self.rows]
+
+    def get_absolute_url(self) -> str:
+        return reverse("quota", args=[min(self.ids)])
+
+    def calls_under(self, names: Names) -> dict[str, list[int]]:
+        """Narrows usage to the account and endpoints whose calls can spend it."""
+        only = {}
+        endpoints = names.endpoints
+        if self.account:
+            only["account"] = names.accounts.members(self.account)
+        if self.endpoint:
+            only["endpoint"] = endpoints.members(self.endpoint)
+        elif self.limit and (self.limit.endpoints != "*" or self.limit.size_by_endpoint):
+            only["endpoint"] = [
+                pk for pk in list(endpoints.rows) if covers(self.limit, endpoints[pk].name)
+            ]
+        return only
+
+    @property
+    def quota(self) -> str:
+        return self.rows[0].quota
+
+    @property
+    def basis(self) -> str:
+        return "counted" if self.limit else "reported"
+
+    @property
+    def kind(self) -> Kind:
+        return self.limit.kind if self.limit else cast(Kind, self.rows[0].kind)
+
+    @property
+    def unit(self) -> str:
+        return self.rows[0].unit
+
+    @property
+    def window_s(self) -> float | None:
+        return self.limit.window_s if self.limit else self.rows[0].window_s
+
+    @property
+    def finest_grain(self) -> int:
+        """Of its history."""
+        return counting_grain(self.limit) if self.limit else MINUTE
+
+    @property
+    def read_at(self) -> float | None:
+        return self.rows[0].read_at
+
+    @property
+    def soft(self) -> bool:
+        return self.limit is not None and self.api.plan in self.limit.soft_on
+
+    @property
+    def advice(self) -> Advice:
+        return self.api.provider.advice(self.kind)
+
+    @property
+    def peaked(self) -> bool:
+        """A short window is often over before anyone looks."""
+        return (self.recent_peak or 0) >= NEAR_SHARE
+
+    @property
+    def in_use(self) -> bool:
+        return self.level.used is not None or self.level.remaining is not None
+
+    @property
+    def risk(self) -> tuple[int, float, float, str]:
+        """Sorts the worst first."""
+        level = self.level
+        return (
+            WORST_FIRST.index(level.state),
+            -(level.share or 0),
+            -(self.recent_peak or 0),
+            self.title,
+        )

@@ -1,0 +1,32 @@
+"""Makes the database ready, and tells the collectors what it holds."""
+
+import secrets
+
+from django.conf import settings
+from django.core.management import call_command
+from django.db import connection
+from django.db.migrations.executor import MigrationExecutor
+
+from collector.settings import Settings, write_settings
+from dashboard.data_folder import locked
+from dashboard.storage.models import Api, Installation, Key
+
+
+def migrate() -> None:
+    with locked(settings.DATA_DIR / "migrate.lock"):
+        executor = MigrationExecutor(connection)
+        if executor.migration_plan(executor.loader.graph.leaf_nodes()):
+            call_command("migrate", verbosity=0, skip_checks=True)
+
+
+def installation_key() -> bytes:
+    row, _ = Installation.objects.get_or_create(pk=1, defaults={"key": secrets.token_bytes(32)})
+    return bytes(row.key)
+
+
+def publish_settings() -> None:
+    # Without the lock, a process that read before a change could write after the one that made it.
+    with locked(settings.DATA_DIR / "publish.lock"):
+        hashes = Key.objects.filter(reads=False).order_by("pk").values_list("hash", flat=True)
+        apis = tuple(api.watched() for api in Api.objects.filter(proxied=True))
+        write_settings(settings.DATA_DIR, Settings(installation_key(), apis, tuple(hashes)))

@@ -1,0 +1,16 @@
+from django.db import models
+
+
+class Installation(models.Model):
+    """One row. It is in the database so that every machine and every backup has the same key."""
+
+    key = models.BinaryField()
+
+
+class Key(models.Model):
+    """Lets a program in. Only its hash is kept."""
+
+    name = models.CharField(max_length=60, unique=True)
+    hash = models.CharField(max_length=64, unique=True)
+    reads = models.BooleanField(default=False)  # a key either reads or sends calls
+    created_at = models.FloatField()

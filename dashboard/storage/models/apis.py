@@ -1,0 +1,66 @@
+from datetime import time
+
+from django.db import models
+from django.urls import reverse
+
+from collector.providers import GENERAL, PROVIDERS, Provider
+from collector.settings import WatchedApi
+
+
+class Api(models.Model):
+    slug = models.CharField(max_length=63, unique=True)
+    base_url = models.CharField(max_length=500)
+    provider_name = models.CharField(max_length=40, default=GENERAL.name)
+    plan = models.CharField(max_length=40, blank=True)
+    proxied = models.BooleanField(default=True)  # False until an admin enables a found API
+    first_call_at = models.FloatField(null=True)
+    last_call_at = models.FloatField(null=True)
+    # The calls that the watcher has yet to go over, and a count that tells it when more came.
+    unwatched_from = models.FloatField(null=True)
+    unwatched_to = models.FloatField(null=True)
+    revision = models.BigIntegerField(default=0)
+
+    class Meta:
+        ordering = ["slug"]
+
+    def get_absolute_url(self) -> str:
+        return reverse("api", args=[self.slug])
+
+    @property
+    def provider(self) -> Provider:
+        return PROVIDERS.get(self.provider_name, GENERAL)
+
+    def watched(self) -> WatchedApi:
+        return WatchedApi(self.slug, self.base_url, self.provider.name)
+
+
+class Route(models.Model):
+    """A template that names endpoints."""
+
+    class Source(models.TextChoices):
+        RULE = "rule"
+        OPENAPI = "openapi"
+        LEARNED = "learned"
+
+    api = models.ForeignKey(Api, models.CASCADE, related_name="routes")
+    source = models.CharField(max_length=10, choices=Source)
+    template = models.TextField()
+
+
+class DeclaredLimit(models.Model):
+    """A limit that the admin gave us. It replaces a published one of the same name."""
+
+    api = models.ForeignKey(Api, models.CASCADE, related_name="declared_limits")
+    quota = models.CharField(max_length=60)
+    size = models.BigIntegerField()
+    window_s = models.IntegerField()
+    endpoints = models.CharField(max_length=300, default="*")
+    per_endpoint = models.BooleanField(default=False)
+    per_account = models.BooleanField(default=True)
+    sliding = models.BooleanField(default=False)
+    zone = models.CharField(max_length=60, default="UTC")
+    reset_time = models.TimeField(default=time())
+    reset_day = models.SmallIntegerField(default=1)
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["api", "quota"], name="declared_limit_name")]

@@ -1,0 +1,147 @@
+"""Usage over a range, from the coarsest rows that fit it."""
+
+import operator
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from django.db.models import Count, F, Max, Q, QuerySet, Sum
+from django.db.models.functions import Floor
+
+from dashboard.analysis.grains import MINUTE, Piece, coarsest_grain, cover
+from dashboard.analysis.latency import BOUNDS_MS, LATENCY_COLUMNS, percentile_ms
+from dashboard.analysis.period import Period
+from dashboard.storage.aliases import Names
+from dashboard.storage.models import Api, MinuteTotal, Outcome, StoredCall, Usage
+
+Only = Mapping[str, Sequence[int]]  # such as {"endpoint": the ids of its rows}
+
+_COUNTS = ("calls", "refused", "errors")
+_ROLLUP_COUNTS = {f"sum_{name}": Sum(name) for name in _COUNTS}
+_CALL_COUNTS = {
+    "sum_calls": Count("pk"),
+    "sum_refused": Count("pk", filter=Q(outcome=Outcome.REFUSED)),
+    "sum_errors": Count("pk", filter=Q(outcome=Outcome.ERROR)),
+}
+_AMOUNTS = {
+    "sum_weight": Sum("weight"),
+    "sum_cost": Sum("cost"),
+    "max_peak": Max("peak"),
+}
+_ROLLUP_LATENCY = {f"sum_{column}": Sum(column) for column in LATENCY_COLUMNS}
+_CALL_LATENCY = {
+    f"sum_{column}": Count("pk", filter=Q(headers_ms__gt=low, headers_ms__lte=high))
+    for column, low, high in zip(
+        LATENCY_COLUMNS, (-1, *BOUNDS_MS), (*BOUNDS_MS, 2**31 - 1), strict=True
+    )
+}
+
+
+@dataclass(slots=True)
+class Totals:
+    calls: int = 0
+    refused: int = 0
+    errors: int = 0
+    weight: float = 0
+    costs: dict[str, float] = field(default_factory=dict)  # by unit
+    peak: float | None = None
+    latency: list[int] = field(default_factory=lambda: [0] * len(LATENCY_COLUMNS))
+
+    @classmethod
+    def of(cls, row: Mapping[str, Any]) -> "Totals":
+        return cls(
+            calls=int(row["sum_calls"]),
+            refused=int(row["sum_refused"]),
+            errors=int(row["sum_errors"]),
+            weight=row.get("sum_weight", 0),
+            costs={} if row.get("sum_cost") is None else {row["cost_unit"]: row["sum_cost"]},
+            peak=row.get("max_peak"),
+            latency=[row.get(column, 0) for column in _ROLLUP_LATENCY],
+        )
+
+    def add(self, other: "Totals") -> None:
+        self.calls += other.calls
+        self.refused += other.refused
+        self.errors += other.errors
+        self.weight = round(self.weight + other.weight, 3)
+        for unit, cost in other.costs.items():
+            self.costs[unit] = self.costs.get(unit, 0) + cost
+        if other.peak is not None:
+            self.peak = max(self.peak or 0, other.peak)
+        self.latency = [*map(operator.add, self.latency, other.latency)]
+
+    @property
+    def accepted(self) -> int:
+        return self.calls - self.refused - self.errors
+
+    @property
+    def p50_ms(self) -> float | None:
+        return percentile_ms(self.latency, 0.5)
+
+    @property
+    def p95_ms(self) -> float | None:
+        return percentile_ms(self.latency, 0.95)
+
+
+def narrowed(rows: QuerySet[Any], only: Only | None) -> QuerySet[Any]:
+    return rows.filter(**{f"{sort}__in": ids for sort, ids in (only or {}).items()})
+
+
+def calls_between(api: Api, start: float, end: float) -> QuerySet[StoredCall]:
+    return StoredCall.objects.filter(api=api, started_at__gte=start, started_at__lt=end)
+
+
+def usage_by(
+    names: Names,
+    start: float,
+    end: float,
+    by: Sequence[str],
+    only: Only | None = None,
+    *,
+    latency: bool = True,
+) -> dict[tuple[Any, ...], Totals]:
+    """Totals for each combination of the sorts in `by`: "endpoint", "client", "account"."""
+    totals: dict[tuple[Any, ...], Totals] = defaultdict(Totals)
+    for piece in cover(start, end):
+        for row in _grouped(names.api, piece, by, only, latency):
+            totals[tuple(names.of(sort)[row[sort]] for sort in by)].add(Totals.of(row))
+    return dict(totals)
+
+
+def usage_total(names: Names, start: float, end: float, only: Only | None = None) -> Totals:
+    return usage_by(names, start, end, (), only).get((), Totals())
+
+
+def _grouped(
+    api: Api, piece: Piece, by: Sequence[str], only: Only | None, latency: bool
+) -> Iterator[dict[str, Any]]:
+    rows: QuerySet[Any]
+    if piece.grain is None:
+        rows = calls_between(api, piece.start, piece.end)
+        sums = {**_CALL_COUNTS, **_AMOUNTS, **(_CALL_LATENCY if latency else {})}
+    else:
+        rows = Usage.objects.filter(
+            api=api, grain=piece.grain, at__gte=piece.start, at__lt=piece.end
+        )
+        sums = {**_ROLLUP_COUNTS, **_AMOUNTS, **(_ROLLUP_LATENCY if latency else {})}
+    yield from narrowed(rows, only).values("cost_unit", *by).annotate(**sums)
+
+
+def usage_series(api: Api, period: Period, only: Only | None = None) -> list[Totals]:
+    """The counts of each bar."""
+    grain = coarsest_grain(period.edges)
+    within = {"api": api, "at__gte": period.start, "at__lt": period.end}
+    rows: QuerySet[Any, Any]
+    if grain != MINUTE:
+        rollups = narrowed(Usage.objects.filter(grain=grain, **within), only)
+        rows = rollups.values("at").annotate(**_ROLLUP_COUNTS)
+    elif only:
+        calls = narrowed(calls_between(api, period.start, period.end), only)
+        rows = calls.values(at=Floor(F("started_at") / MINUTE) * MINUTE).annotate(**_CALL_COUNTS)
+    else:
+        rows = MinuteTotal.objects.filter(**within).values("at").annotate(**_ROLLUP_COUNTS)
+    bars = [Totals() for _ in range(period.bars)]
+    for row in rows:
+        bars[period.bar_of(row["at"])].add(Totals.of(row))
+    return bars

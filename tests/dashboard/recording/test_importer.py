@@ -1,0 +1,80 @@
+import io
+import json
+
+import pytest
+
+from collector.har import HarError
+from dashboard.recording.importer import check_har, record_har, summary
+from dashboard.storage.models import Api, FailedCall, Outcome, StoredCall
+from tests.support.needs import corpus
+from tests.support.recording import T0, add_api, calls_by, entry, har, quota_headers
+
+pytestmark = pytest.mark.django_db
+
+
+def import_har(content, take_all=False):
+    file = io.BytesIO(content)
+    return record_har(file, check_har(file, print, take_all=take_all), print, T0)
+
+
+def test_hosts_with_a_provider_or_a_limit_become_apis_that_are_not_proxied():
+    imported = import_har(
+        har(
+            entry("https://api.copera.ai/public/v1/docs/tree"),
+            entry("https://limited.example.test/a"),
+            entry("https://LIMITED.example.test:443/b", headers=quota_headers(5, 4)),
+            entry("https://cdn.example.test/logo.png"),
+        )
+    )
+    assert list(Api.objects.values_list("slug", "base_url", "proxied")) == [
+        ("copera", "https://api.copera.ai/public/v1", False),
+        ("limited-example-test", "https://limited.example.test", False),
+    ]
+    assert StoredCall.objects.count() == 3
+    assert "cdn.example.test (1)" in summary(imported)[-1]
+
+
+def test_calls_go_to_the_api_with_the_longest_base_url():
+    outer, inner = add_api(), add_api(slug="inner", base_url="https://api.example.test/v2")
+    import_har(har(entry("https://api.example.test/v2/a"), entry("https://api.example.test/v22/a")))
+    assert (calls_by(inner, "endpoint"), calls_by(outer, "endpoint")) == (
+        {"GET /a": 1},
+        {"GET /v22/a": 1},
+    )
+
+
+def test_the_same_calls_count_once_and_identical_ones_each():
+    same, later = (
+        entry("https://api.github.com/user"),
+        entry("https://api.github.com/user", at=T0 + 1),
+    )
+    import_har(har(same, same))
+    imported = import_har(har(later, same, same, same))
+    assert StoredCall.objects.count() == 4
+    assert summary(imported) == ["github: 2 calls recorded; 2 had been imported before."]
+
+
+def test_a_broken_file_changes_nothing():
+    good = entry("https://api.github.com/user")
+    with pytest.raises(HarError, match="Entry 2"):
+        import_har(har(good, {**good, "startedDateTime": "yesterday"}))
+    assert not Api.objects.exists()
+
+
+def test_every_recording_gives_its_true_counts(subtests):
+    for name, expected in json.loads((corpus() / "expected.json").read_text()).items():
+        with subtests.test(name):
+            before = StoredCall.objects.order_by("pk").last()
+            import_har((corpus() / name).read_bytes(), take_all=True)
+            calls = StoredCall.objects.filter(pk__gt=before.pk if before else 0)
+            assert expected == {
+                "entries": calls.count(),
+                "status_400_up": calls.filter(status__gte=400).count(),
+                "refused": calls.filter(outcome=Outcome.REFUSED).count(),
+                "with_remaining": calls.exclude(readings=None).count(),
+            }
+    assert FailedCall.objects.count() == StoredCall.objects.exclude(outcome=Outcome.OK).count()
+    assert (
+        sum(sum(calls_by(api, "endpoint").values()) for api in Api.objects.all())
+        == StoredCall.objects.count()
+    )

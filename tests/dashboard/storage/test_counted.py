@@ -1,0 +1,128 @@
+from datetime import UTC, datetime
+
+import pytest
+
+from dashboard.analysis.period import make_period
+from dashboard.setup.limits import LimitForm
+from dashboard.storage.aliases import Names
+from dashboard.storage.quota_history import peak_series, peak_shares
+from tests.support.recording import T0, add_api, call, gauges, levels, quota_headers, record
+
+pytestmark = pytest.mark.django_db
+
+MIDNIGHT = T0 + 14 * 3600
+QUERY = {"method": "POST", "request_body": {"query": "{ me { id } }"}}
+
+
+def declare(api, size, window, **more):
+    form = LimitForm({"size": size, "window": window, **more}, api)
+    assert form.is_valid(), form.errors
+    form.save(T0)
+
+
+def daily(api, now):
+    return next(gauge for gauge in gauges(api, now) if gauge.quota == "daily calls")
+
+
+def monday_refusal(api, code, wait_s, at):
+    error = {"message": "Limit", "extensions": {"code": code, "retry_in_seconds": wait_s}}
+    return call(api, "/v2", 429, body={"errors": [error]}, at=at, **QUERY)
+
+
+@pytest.mark.parametrize(
+    ("plan", "calls", "limit", "left", "state"),
+    [
+        ("", 5, None, None, "unknown"),
+        ("trial", 5, 200, 195, "ok"),
+        ("trial", 160, 200, 40, "near"),
+        ("trial", 200, 200, 0, "exhausted"),
+        ("pro", 10_001, 10_000, 0, "near"),
+    ],
+)
+def test_mondays_day_is_counted_against_the_plan(plan, calls, limit, left, state):
+    api = add_api("monday", plan=plan)
+    record(api, *[call(api, "/v2", **QUERY)] * calls)
+    gauge = daily(api, T0 + 3600)
+    level = gauge.level
+    assert (level.limit, level.remaining, level.state, level.used) == (limit, left, state, calls)
+    assert (gauge.basis, level.reset_at) == ("counted", MIDNIGHT)
+
+
+def test_mondays_calls_are_weighed_and_the_day_ends_at_midnight_utc():
+    api = add_api("monday", plan="standard")
+    failed = call(api, "/v2", body={"errors": [{"message": "No such board"}]}, **QUERY)
+    record(api, failed, *[monday_refusal(api, "MINUTE_RATE_LIMIT_EXCEEDED", 5, T0)] * 3)
+    assert daily(api, MIDNIGHT - 1).level.remaining == 998.7
+    assert daily(api, MIDNIGHT).level.state == "unknown"  # nothing is collecting
+    record(api, call(api, "/v2", at=MIDNIGHT, **QUERY))
+    assert daily(api, MIDNIGHT + 1).level.remaining == 999
+
+
+@pytest.mark.parametrize("plan", ["", "pro"])
+def test_a_count_yields_to_a_refusal_until_a_call_is_accepted(plan):
+    api = add_api("monday", plan=plan)
+    record(api, monday_refusal(api, "DAILY_LIMIT_EXCEEDED", MIDNIGHT - T0, T0))
+    record(api, call(api, "/v2", at=T0 - 1, headers_s=3, **QUERY))  # it was in flight
+    level = daily(api, T0 + 7200).level
+    assert (level.state, level.remaining, level.reset_at) == ("exhausted", 0, MIDNIGHT)
+    record(api, call(api, "/v2", at=T0 + 7300, **QUERY))
+    assert daily(api, T0 + 7301).level.state != "exhausted"
+
+
+def test_coperas_published_limit_stands_in_until_headers_come():
+    api = add_api("copera", "https://api.copera.ai/public/v1")
+    record(api, *(call(api, "/docs/tree", at=T0 + n) for n in range(25)))
+    [gauge] = gauges(api, T0 + 30)
+    assert (gauge.basis, gauge.level.limit, gauge.level.remaining) == ("counted", 30, 5)
+    record(api, call(api, "/docs/tree", headers=quota_headers(90, 64, 30), at=T0 + 31))
+    [gauge] = gauges(api, T0 + 32)
+    assert (gauge.basis, gauge.level.limit, gauge.level.remaining) == ("reported", 90, 64)
+
+
+def test_a_declared_limit_counts_earlier_calls_and_slides():
+    api = add_api()
+    record(api, *(call(api, at=T0 + n * 10) for n in range(6)))
+    declare(api, "7", "minute")
+    assert levels(api, T0 + 55) == [("calls a minute", 1, "near")]
+    assert levels(api, T0 + 85) == [("calls a minute", 4, "ok")]
+
+
+def test_a_declared_limit_can_be_for_some_endpoints_each():
+    api = add_api()
+    declare(api, "10", "hour", endpoints="/orders*", per_endpoint=True, quota="orders")
+    record(api, call(api, "/orders"), call(api, "/orders/1"), call(api, "/orders/2"), call(api))
+    assert levels(api, T0 + 1) == [
+        ("GET /orders/{id}: orders", 8, "ok"),
+        ("GET /orders: orders", 9, "ok"),
+    ]
+
+
+def test_a_declared_month_resets_on_its_day_in_its_zone():
+    api = add_api()
+    declare(
+        api, "1,000", "month", zone="asia/kolkata", reset_time="09:00", reset_day="15", shared=True
+    )
+    reset = datetime(2027, 3, 15, 3, 30, tzinfo=UTC).timestamp()
+    record(api, call(api, token="A"), call(api, token="B", at=reset - 1), call(api, at=reset))
+    [gauge] = gauges(api, reset - 0.5)
+    assert (gauge.level.remaining, gauge.level.reset_at, gauge.account) == (998, reset, None)
+    assert gauges(api, reset + 1)[0].level.remaining == 999
+
+
+def test_a_declared_limit_yields_to_a_plain_429():
+    api = add_api()
+    declare(api, "1000", "day")
+    record(api, call(api), call(api, status=429, headers={"Retry-After": "30"}, at=T0 + 1))
+    assert levels(api, T0 + 2) == [("calls a day", 0, "exhausted")]
+    assert levels(api, T0 + 32) == [("calls a day", 999, "ok")]
+
+
+def test_a_one_second_spike_shows_in_a_months_chart():
+    api = add_api()
+    declare(api, "10", "second")
+    record(api, *(call(api, at=T0 + n) for n in range(30)))
+    record(api, *(call(api, at=T0 + 5.1 + n / 100) for n in range(8)))  # they come late
+    [gauge] = gauges(api, T0 + 99)
+    month = make_period(T0 - 29 * 86400, T0 + 99, UTC)
+    assert peak_series(Names(api), gauge, month)[-1].used == 9
+    assert peak_shares([gauge], month.start, month.end) == {gauge: 0.9}

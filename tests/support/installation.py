@@ -1,0 +1,105 @@
+"""An installation as a user has it: the real command, in real processes."""
+
+import json
+import re
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+from tests.support.needs import ROOT
+from tests.support.proxy import direct_environment
+
+WAIT_S = 90  # generous, as tests share the machine
+
+
+def eventually(look, wait_s=WAIT_S):
+    """The first true thing that `look` gives."""
+    deadline = time.monotonic() + wait_s
+    while not (found := look()):
+        assert time.monotonic() < deadline, "it did not happen in time"
+        time.sleep(0.1)
+    return found
+
+
+class Installation:
+    def __init__(self, folder, database_url="", program=(sys.executable, ROOT / "manage.py")):
+        self.folder = folder
+        self.data_dir = folder / "data"
+        self.program = program
+        self.env = direct_environment() | {
+            "QUOTAMARK_DATA_DIR": str(self.data_dir),
+            "QUOTAMARK_DATABASE_URL": database_url,
+        }
+        self.process = None
+        self.web_url = self.proxy_url = None
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        if self.process and self.process.poll() is None:
+            self.stop()
+
+    def run(self, *words, stdin=None, check=True):
+        done = subprocess.run(
+            [*self.program, *map(str, words)],
+            env=self.env,
+            cwd=self.folder,
+            input=stdin,
+            capture_output=True,
+            text=True,
+            timeout=WAIT_S,
+        )
+        assert not check or done.returncode == 0, done.stderr
+        return done
+
+    def json(self, *words):
+        return json.loads(self.run(*words).stdout)
+
+    def report(self, by="api"):
+        return self.json("report", "--format", "json", "--by", by, "--from", "2000-01-01")
+
+    def serve(self, *options, command="serve"):
+        """Start on free ports, or on the same ones as before."""
+        ports = [url.rpartition(":")[2] if url else "0" for url in (self.web_url, self.proxy_url)]
+        with (self.folder / "serve.log").open("w") as log:
+            self.process = subprocess.Popen(
+                [*self.program, command, "--port", ports[0], "--proxy-port", ports[1], *options],
+                env=self.env,
+                cwd=self.folder,
+                stdout=log,
+                stderr=log,
+            )
+        eventually(lambda: "Proxy  " in self.log() or self.process.poll() is not None)
+        assert self.process.poll() is None, self.log()
+        self.web_url, self.proxy_url = re.findall(r"(?:Pages|Proxy)  (\S+)", self.log())
+        return self
+
+    def stop(self, how=signal.SIGTERM):
+        self.process.send_signal(how)
+        return self.process.wait(WAIT_S)
+
+    def log(self):
+        return (self.folder / "serve.log").read_text()
+
+    def link(self):
+        """The first-run link, or the demo's."""
+        return re.search(r"http\S+/(?:first-run|demo)/\S+", self.log())[0]
+
+    def children(self):
+        """The ids of the processes that `serve` started."""
+        listed = subprocess.run(
+            ["ps", "-A", "-ww", "-o", "pid=,ppid=,args="], capture_output=True, text=True
+        )
+        rows = (line.split(maxsplit=2) for line in listed.stdout.splitlines())
+        return [
+            int(row[0])
+            for row in rows
+            if int(row[1]) == self.process.pid and "spawn_main" in row[2]
+        ]
+
+    def files_holding(self, text):
+        files = (path for path in Path(self.folder).rglob("*") if path.is_file())
+        return [path for path in files if text.encode() in path.read_bytes()]

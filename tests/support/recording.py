@@ -1,0 +1,80 @@
+"""Records made-up exchanges through the real reader and recorder."""
+
+import json
+from datetime import UTC, datetime
+
+from collector.reading import read_call
+from dashboard.recording.recorder import record_calls
+from dashboard.recording.watcher import watch
+from dashboard.storage.aliases import Names
+from dashboard.storage.gauges import gauges_of
+from dashboard.storage.models import Api
+from dashboard.storage.usage import usage_by
+from tests.cases import KEY, exchange
+
+T0 = 1803895200  # Monday 2027-03-01, 10:00 UTC
+EVER = (0, 2**33)
+
+
+def add_api(provider="generic", base_url="https://api.example.test", slug="api", **fields):
+    return Api.objects.create(slug=slug, base_url=base_url, provider_name=provider, **fields)
+
+
+def quota_headers(limit, remaining, reset=None, **more):
+    named = {"limit": limit, "remaining": remaining, "reset": reset, **more}
+    return {f"x-ratelimit-{name}": str(value) for name, value in named.items() if value is not None}
+
+
+def call(
+    api, path="/items", status=200, headers=(), body=b"", *, at=T0, token="A", client="app", **more
+):
+    sent = {"authorization": f"Bearer token-{token}"}
+    made = exchange(
+        api.base_url + path,
+        status,
+        headers,
+        body,
+        request_headers=sent,
+        at=at,
+        client=client,
+        **more,
+    )
+    return read_call(made, api.watched(), KEY)
+
+
+def record(api, *calls, now=T0):
+    record_calls(api.pk, calls, now)
+    watch(now)
+    api.refresh_from_db()
+
+
+def gauges(api, now):
+    return gauges_of(Names(api), now)
+
+
+def levels(api, now):
+    """Title, remaining and state of each gauge, in order of title."""
+    rows = [(gauge.title, gauge.level.remaining, gauge.level.state) for gauge in gauges(api, now)]
+    return sorted(rows, key=str)
+
+
+def calls_by(api, sort):
+    return {
+        str(name): totals.calls for (name,), totals in usage_by(Names(api), *EVER, [sort]).items()
+    }
+
+
+def har(*entries):
+    return json.dumps({"log": {"version": "1.2", "entries": entries}}, indent=1).encode()
+
+
+def entry(url, status=200, headers=(), at=T0, method="GET"):
+    return {
+        "startedDateTime": datetime.fromtimestamp(at, UTC).isoformat(),
+        "time": 40,
+        "request": {"method": method, "url": url, "headers": []},
+        "response": {
+            "status": status,
+            "headers": [{"name": name, "value": value} for name, value in dict(headers).items()],
+        },
+    }
