@@ -1,0 +1,99 @@
+"""Add an API, name its endpoints from an OpenAPI description, or declare a limit."""
+
+import time
+from argparse import ArgumentParser, Namespace
+from pathlib import Path
+
+from django.core.management import CommandError
+
+from dashboard.commands.common import say, valid
+from dashboard.setup.apis import ApiForm
+from dashboard.setup.limits import LimitForm
+from dashboard.setup.names import describe_api
+from dashboard.storage.models import Api
+from dashboard.wording import describe_window
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    actions = parser.add_subparsers(required=True, metavar="ACTION")
+
+    add = actions.add_parser("add", help="watch an API")
+    add.set_defaults(action=_add)
+    add.add_argument("slug")
+    add.add_argument("base_url", nargs="?", help="not needed for a known provider")
+    add.add_argument("--provider", help="found from the host if not named")
+    add.add_argument("--plan", help="for limits that depend on it, such as monday.com's")
+
+    plan = actions.add_parser("plan", help="say which plan an API is on")
+    plan.set_defaults(action=_plan)
+    plan.add_argument("slug")
+    plan.add_argument("plan")
+
+    routes = actions.add_parser("routes", help="name endpoints from an OpenAPI description")
+    routes.set_defaults(action=_routes)
+    routes.add_argument("slug")
+    routes.add_argument("file", type=Path, help="JSON or YAML, Swagger 2 to OpenAPI 3.1")
+
+    limit = actions.add_parser("limit", help="count calls against a limit that is not reported")
+    limit.set_defaults(action=_limit)
+    limit.add_argument("slug")
+    limit.add_argument("size", help="calls")
+    limit.add_argument("window", help="second, '10 seconds', hour, day, month…")
+    limit.add_argument("--name", dest="quota")
+    limit.add_argument("--endpoints", help="an endpoint's name; * stands for any text")
+    limit.add_argument("--per-endpoint", action="store_true", help="each has its own count")
+    limit.add_argument("--shared", action="store_true", help="all accounts share one count")
+    limit.add_argument("--reset-time", metavar="HH:MM")
+    limit.add_argument("--reset-day", metavar="N", help="of the month")
+    limit.add_argument("--tz", dest="zone", help="of the reset (default: UTC)")
+    limit.add_argument("--sliding", action="store_true", help="for a day or longer")
+
+
+def run(options: Namespace) -> None:
+    options.action(options)
+
+
+def find_api(slug: str) -> Api:
+    if api := Api.objects.filter(slug=slug.lower()).first():
+        return api
+    known = ", ".join(Api.objects.values_list("slug", flat=True))
+    raise CommandError(
+        f"There is no API named {slug}." + (f" There are: {known}." if known else "")
+    )
+
+
+def _add(options: Namespace) -> None:
+    found = Api.objects.filter(slug=options.slug.lower(), proxied=False).first()  # by an import
+    data = {**vars(options), "proxied": True}
+    if found and not options.base_url:
+        data |= {"base_url": found.base_url, "provider": options.provider or found.provider_name}
+    api = valid(ApiForm(data, found)).save(time.time())
+    say(
+        f"Watching {api.base_url} ({api.provider.title}). Call it at /{api.slug} on the"
+        " proxy's port."
+    )
+    if api.provider.plans and not api.plan:
+        say(
+            f"Some limits stay unknown until you run: quotamark api plan {api.slug}"
+            f" {'|'.join(api.provider.plans)}"
+        )
+
+
+def _plan(options: Namespace) -> None:
+    api = find_api(options.slug)
+    valid(ApiForm({**ApiForm(api=api).initial, "plan": options.plan}, api)).save(time.time())
+    say(f"{api.slug} is on the {api.plan} plan.")
+
+
+def _routes(options: Namespace) -> None:
+    api = find_api(options.slug)
+    try:
+        routes = describe_api(api, options.file.read_bytes())
+    except ValueError as fault:
+        raise CommandError(f"{options.file}: {fault}") from None
+    say(f"{api.slug}: {routes:,} routes now name its endpoints.")
+
+
+def _limit(options: Namespace) -> None:
+    limit = valid(LimitForm(vars(options), find_api(options.slug))).save(time.time())
+    say(f'Counting "{limit.quota}" against {limit.size:,} calls {describe_window(limit.window_s)}.')

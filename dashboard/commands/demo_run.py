@@ -1,0 +1,78 @@
+"""Fills the demo's storage, and runs it."""
+
+import signal
+import threading
+import time
+from collections import defaultdict
+
+from django.contrib.auth.models import User
+from django.urls import reverse
+
+from collector.call import Call
+from collector.reading import read_call
+from dashboard.analysis.grains import DAY
+from dashboard.commands.common import say
+from dashboard.demo.copera import CoperaStandIn
+from dashboard.demo.history import MONDAY_PLAN, make_history
+from dashboard.demo.live import curl_loop, run_clients
+from dashboard.demo.monday import MondayStandIn
+from dashboard.demo.serving import serve_stand_in
+from dashboard.processes.listening import Ports
+from dashboard.processes.supervisor import supervise
+from dashboard.recording.recorder import record_calls
+from dashboard.recording.watcher import watch
+from dashboard.setup.keys import KeyForm
+from dashboard.setup.people import first_run_token
+from dashboard.storage.installation import installation_key
+from dashboard.storage.models import Api, Coverage
+
+HISTORY_S = 30 * DAY
+
+
+def run_demo(ports: Ports) -> None:
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the data is removed
+    say("Making 30 days of history…")
+    copera, monday = CoperaStandIn(), MondayStandIn(MONDAY_PLAN)
+    stop = threading.Event()
+    with serve_stand_in(copera) as copera_url, serve_stand_in(monday) as monday_url:
+        Api.objects.create(
+            slug="copera", provider_name="copera", base_url=f"{copera_url}/public/v1"
+        )
+        Api.objects.create(
+            slug="monday", provider_name="monday", base_url=monday_url, plan=MONDAY_PLAN
+        )
+        User.objects.create_superuser("demo")
+        now = time.time()
+        record_history(copera, monday, now - HISTORY_S, now)
+        proxy_url = ports.proxy_url
+        if ports.beyond_loopback and (form := KeyForm({"name": "demo"})).is_valid():
+            proxy_url += f"/{form.save(now)}"
+
+        def greet() -> None:
+            # The stand-ins took no calls while we were starting, so that time is no gap.
+            Coverage.objects.filter(sender="demo").update(end=time.time())
+            threading.Thread(target=run_clients, args=(proxy_url, stop), daemon=True).start()
+            link = ports.web_url + reverse("demo", args=[first_run_token()])
+            say(
+                f"{ports}\n\nOpen this link to sign in:\n{link}\n\n"
+                f"Earn a 429 of your own:\n{curl_loop(proxy_url)}\n\n"
+                "Ctrl-C stops the demo and removes its data."
+            )
+
+        try:
+            supervise(ports, greet)
+        finally:
+            stop.set()
+
+
+def record_history(copera: CoperaStandIn, monday: MondayStandIn, start: float, end: float) -> None:
+    apis = {api.slug: api for api in Api.objects.all()}
+    watched = {slug: api.watched() for slug, api in apis.items()}
+    key = installation_key()
+    calls: dict[str, list[Call]] = defaultdict(list)
+    for slug, exchange in make_history(copera, monday, start, end):
+        calls[slug].append(read_call(exchange, watched[slug], key))
+    for slug, api in apis.items():
+        record_calls(api.pk, calls[slug], end)
+        Coverage.objects.create(api=api, sender="demo", start=start, end=end)
+    watch(end)

@@ -1,0 +1,77 @@
+"""`quotamark`: finds the command, and turns its faults into one line."""
+
+import argparse
+import os
+import sys
+from importlib import import_module
+from importlib.metadata import version
+
+import django
+from django.core.exceptions import ImproperlyConfigured
+from django.core.management import CommandError, execute_from_command_line
+from django.db import DatabaseError
+
+COMMANDS = {
+    "serve": "run the proxy, the recorder and the pages",
+    "demo": "the same on throw-away data, with stand-in APIs under live traffic",
+    "api": "add an API, name its endpoints, or declare a limit",
+    "import": "record HAR files",
+    "explain": "say what a response means, storing nothing",
+    "key": "make a key for a program",
+    "status": "show every quota now",
+    "report": "write a usage report",
+}
+WITHOUT_STORAGE = ("demo", "explain")
+FROM_DJANGO = ("changepassword", "check", "createsuperuser", "makemigrations", "migrate", "shell")
+
+
+def main() -> None:
+    try:
+        _run(sys.argv[1:])
+    except BrokenPipeError:  # as in `quotamark report | head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except (CommandError, ImproperlyConfigured) as fault:
+        sys.exit(f"quotamark: {fault}")
+    except OSError as fault:
+        sys.exit(
+            f"quotamark: {fault.filename}: {fault.strerror}"
+            if fault.filename
+            else f"quotamark: {fault}"
+        )
+    except DatabaseError as fault:
+        sys.exit(f"quotamark: the database: {' '.join(str(fault).split())}")
+    except KeyboardInterrupt:
+        sys.exit(130)
+
+
+def set_up_django() -> None:
+    os.environ["DJANGO_SETTINGS_MODULE"] = "dashboard.settings"
+    django.setup()
+
+
+def open_storage() -> None:
+    set_up_django()
+    import_module("dashboard.storage.installation").migrate()
+
+
+def _run(words: list[str]) -> None:
+    if words and words[0] in FROM_DJANGO:
+        set_up_django() if words[0] in ("check", "makemigrations", "migrate") else open_storage()
+        execute_from_command_line(["quotamark", *words])
+        return
+    name = _top_parser().parse_args(words[:1] or ["--help"]).command
+    if name not in WITHOUT_STORAGE:
+        open_storage()
+    command = import_module(f"dashboard.commands.{'import_' if name == 'import' else name}")
+    parser = argparse.ArgumentParser(f"quotamark {name}", description=command.__doc__)
+    command.add_arguments(parser)
+    command.run(parser.parse_args(words[1:]))
+
+
+def _top_parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser("quotamark", description="A dashboard for API rate limits.")
+    parser.add_argument("--version", action="version", version=version("quotamark"))
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+    for name, summary in COMMANDS.items():
+        commands.add_parser(name, help=summary)
+    return parser

@@ -1,0 +1,62 @@
+import time
+
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import get_object_or_404, render
+from django.views.decorators.http import require_GET
+
+from dashboard.pages.ranges import read_range
+from dashboard.pages.tables import errors_by_code, usage_table
+from dashboard.pages.traffic import traffic
+from dashboard.pages.warnings import warnings_of
+from dashboard.storage.aliases import Names
+from dashboard.storage.gauge import Gauge
+from dashboard.storage.gauges import gauges_of
+from dashboard.storage.models import Api, Name
+from dashboard.storage.quota_history import peak_shares
+
+GAUGES_SHOWN = 8
+MAX_LISTED_GAUGES = 200
+WARNINGS_SHOWN = 3
+
+
+@require_GET
+def api_page(request: HttpRequest, slug: str) -> HttpResponse:
+    api, now = get_object_or_404(Api, slug=slug), time.time()
+    names = Names(api)
+    shown = read_range(request, [api], now)
+    period = shown.period
+    gauges = gauges_of(names, now)
+    peaks = peak_shares(gauges, period.start, period.end)
+    counted_peaks: dict[Name, float] = {}
+    for gauge, share in peaks.items():
+        if gauge.limit and gauge.endpoint:
+            counted_peaks[gauge.endpoint] = max(share, counted_peaks.get(gauge.endpoint, 0))
+    context = {
+        **traffic(names, shown, now),
+        **gauge_lists(gauges, peaks, period.start, period.end),
+        "warnings": warnings_of(names, gauges, now)[:WARNINGS_SHOWN],
+        "endpoints": usage_table(request, names, period, "endpoint", peaks=counted_peaks),
+        "clients": usage_table(request, names, period, "client"),
+        "accounts": usage_table(request, names, period, "account"),
+        "errors": errors_by_code(names, period, None),
+    }
+    return render(request, "api.html", context)
+
+
+def gauge_lists(
+    gauges: list[Gauge], peaks: dict[Gauge, float], start: float, end: float
+) -> dict[str, object]:
+    """The tightest current gauges as cards, and the others that the range holds as a list."""
+    cards = [gauge for gauge in gauges if gauge.in_use or gauge.refusal][:GAUGES_SHOWN]
+    rest = [
+        (gauge, peaks.get(gauge))
+        for gauge in gauges
+        if gauge not in cards
+        and (gauge.in_use or gauge in peaks or start <= (gauge.read_at or 0) < end)
+    ]
+    rest.sort(key=lambda pair: -(pair[1] or 0))
+    return {
+        "gauges": cards,
+        "other_gauges": rest[:MAX_LISTED_GAUGES],
+        "other_gauge_count": len(rest),
+    }

@@ -1,0 +1,33 @@
+"""How to send an API's calls through the proxy."""
+
+from django.conf import settings
+from django.http import HttpRequest, HttpResponse
+from django.http.request import split_domain_port
+from django.shortcuts import get_object_or_404, render
+from django.views.decorators.http import require_GET
+
+from dashboard.storage.models import Api
+
+_EXAMPLE_PATHS = {"copera": "/board/list-boards", "monday": "/v2", "github": "/user"}
+
+
+def proxy_base(request: HttpRequest, api: Api) -> str:
+    host, _ = split_domain_port(request.get_host())
+    key = "/qm_YOUR_KEY" if settings.BEYOND_LOOPBACK else ""
+    return f"http://{host}:{settings.PROXY_PORT}{key}/{api.slug}"
+
+
+@require_GET
+def connect(request: HttpRequest, slug: str) -> HttpResponse:
+    api = get_object_or_404(Api, slug=slug)
+    path = _EXAMPLE_PATHS.get(api.provider.name, "/your/path")
+    context = {
+        "api": api,
+        "base": f"{proxy_base(request, api)}@my-app",
+        "path": "" if api.base_url.endswith(path) else path,
+        "graphql": api.provider.graphql,
+        "scheme": "" if api.provider.graphql else "Bearer ",
+        "needs_key": settings.BEYOND_LOOPBACK,
+        "refresh_s": 1,
+    }
+    return render(request, "connect.html", context)

@@ -1,0 +1,29 @@
+from collections.abc import Callable
+from contextlib import suppress
+from zoneinfo import ZoneInfo
+
+from django.http import HttpRequest, HttpResponse
+from django.utils import timezone
+from django.utils.cache import add_never_cache_headers, patch_vary_headers
+
+ZONE_COOKIE = "quotamark_zone"
+
+
+def zone_named(name: str | None) -> ZoneInfo | None:
+    with suppress(KeyError, ValueError, OSError):
+        return ZoneInfo(name or "")
+    return None
+
+
+class ViewerMiddleware:
+    """Shows times in the viewer's zone, and keeps a live page from being cached."""
+
+    def __init__(self, get_response: Callable[[HttpRequest], HttpResponse]) -> None:
+        self._get_response = get_response
+
+    def __call__(self, request: HttpRequest) -> HttpResponse:
+        with timezone.override(zone_named(request.COOKIES.get(ZONE_COOKIE))):
+            response = self._get_response(request)
+        add_never_cache_headers(response)
+        patch_vary_headers(response, ["HX-Request"])
+        return response

@@ -1,0 +1,91 @@
+import time
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import render
+from django.utils import timezone
+from django.views.decorators.http import require_GET
+
+from dashboard.analysis.grains import DAY, HOUR
+from dashboard.analysis.period import Period, make_period
+from dashboard.pages.charts import known_bars, sparkline
+from dashboard.pages.warnings import QuotaWarning, warnings_of
+from dashboard.storage.aliases import Names
+from dashboard.storage.coverage import calls_dropped_since, gaps_between
+from dashboard.storage.gauge import Gauge
+from dashboard.storage.gauges import gauges_of
+from dashboard.storage.models import Api, InvalidBatch
+from dashboard.storage.usage import Totals, usage_series
+from dashboard.wording import count
+
+WARNINGS_SHOWN = 6
+
+
+@dataclass(frozen=True, slots=True)
+class ApiRow:
+    api: Api
+    tightest: Gauge | None
+    warnings: list[QuotaWarning]
+    totals: Totals | None  # None: nothing was collecting
+    sparkline: list[dict[str, Any]]
+    dropped: int
+
+
+@require_GET
+def overview(request: HttpRequest) -> HttpResponse:
+    now = time.time()
+    period = make_period(now - DAY, now, timezone.get_current_timezone(), HOUR)
+    rows = [_api_row(api, period, now) for api in Api.objects.all()]
+    rows.sort(key=lambda row: (not row.warnings, -(row.totals.calls if row.totals else -1)))
+    warnings = sorted((one for row in rows for one in row.warnings), key=lambda one: one.rank)
+    tone, headline = _headline(rows, warnings)
+    context = {
+        "rows": rows,
+        "period": period,
+        "tone": tone,
+        "headline": headline,
+        "warnings": warnings[:WARNINGS_SHOWN],
+        "more_warnings": warnings[WARNINGS_SHOWN:],
+        "invalid_batches": InvalidBatch.objects.filter(at__gt=now - DAY).count(),
+        "refresh_s": 1,
+    }
+    return render(request, "overview.html", context)
+
+
+def _api_row(api: Api, period: Period, now: float) -> ApiRow:
+    names = Names(api)
+    gauges = gauges_of(names, now, active_only=True)
+    bars = usage_series(api, period)
+    known = known_bars(period, gaps_between(api, period.start, period.end, now), now)
+    totals = Totals()
+    for bar in bars:
+        totals.add(bar)
+    return ApiRow(
+        api,
+        next((gauge for gauge in gauges if gauge.level.state != "unknown"), None),
+        warnings_of(names, gauges, now),
+        totals if totals.calls or any(known) else None,
+        sparkline(bars, known),
+        calls_dropped_since(api, now - DAY),
+    )
+
+
+def _headline(rows: Sequence[ApiRow], warnings: Sequence[QuotaWarning]) -> tuple[str, str]:
+    tones = Counter(warning.tone for warning in warnings)
+    if used_up := tones["exhausted"]:
+        return "exhausted", f"{count(used_up, 'quota')} {'is' if used_up == 1 else 'are'} used up."
+    if near := tones["near"]:
+        return (
+            "near",
+            f"{count(near, 'quota')} {'is near its' if near == 1 else 'are near their'} limit.",
+        )
+    if tones["refused"]:
+        return "near", "Calls were refused a short while ago."
+    if tones["peaked"]:
+        return "near", "A quota came near its limit a short while ago."
+    if any(row.tightest for row in rows):
+        return "ok", "Every known quota has room, and no call is being refused."
+    return "unknown", "No quota has a current reading, and no refusal has been seen lately."

@@ -1,0 +1,91 @@
+import time
+from collections import defaultdict
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from django.http import Http404, HttpRequest, HttpResponse
+from django.shortcuts import get_object_or_404, render
+from django.views.decorators.http import require_GET
+
+from dashboard.analysis.grains import QUARTER, floor_to
+from dashboard.pages.calls import latest_calls
+from dashboard.pages.charts import quota_chart
+from dashboard.pages.ranges import read_range
+from dashboard.pages.tables import errors_by_code
+from dashboard.storage.aliases import Names
+from dashboard.storage.coverage import gaps_between
+from dashboard.storage.gauges import gauges_of
+from dashboard.storage.models import Client, Endpoint, Name, Quota
+from dashboard.storage.quota_history import (
+    Spend,
+    peak_series,
+    peak_shares,
+    spenders,
+    unseen_between,
+)
+from dashboard.storage.usage import usage_total
+
+SPENDERS_SHOWN = 12
+LATEST_CALLS = 15
+
+
+@dataclass(frozen=True, slots=True)
+class SpenderRow:
+    name: Name | None  # None: use that we did not see
+    spend: Spend
+    share: float | None  # None unless the cost of every call is known
+
+
+@require_GET
+def quota_page(request: HttpRequest, pk: int) -> HttpResponse:
+    api, now = get_object_or_404(Quota, pk=pk).api, time.time()
+    names = Names(api)
+    gauges = gauges_of(names, now)
+    gauge = next((gauge for gauge in gauges if pk in gauge.ids), None)
+    if gauge is None:
+        raise Http404
+    shown = read_range(request, [api], now, gauge.finest_grain)
+    period = shown.period
+    spends = spenders(names, gauge, period.start, period.end)
+    costed = not any(spend.uncosted for spend in spends.values())
+    unseen = unseen_between(names, gauge, period.start, period.end, now)
+    only = gauge.calls_under(names)
+    if not gauge.limit:
+        only["endpoint"] = [pk for e in {e for _, e in spends} for pk in names.endpoints.members(e)]
+    gaps = gaps_between(api, period.start, period.end, now)
+    context = {
+        "api": api,
+        "gauge": gauge,
+        "range": shown,
+        "refresh_s": shown.refresh_s(now),
+        "peak": peak_shares([gauge], period.start, period.end).get(gauge),
+        "quota_chart": quota_chart(period, gauge, peak_series(names, gauge, period), gaps),
+        "spent_since": floor_to(period.start, QUARTER),
+        "costed": costed,
+        "unseen": unseen,
+        "spenders": {
+            "Client": spender_rows(spends, 0, unseen),
+            "Endpoint": spender_rows(spends, 1, unseen),
+        },
+        "totals": usage_total(names, period.start, period.end, only),
+        "errors": errors_by_code(names, period, only),
+        "calls": latest_calls(names, period, only)[:LATEST_CALLS],
+    }
+    return render(request, "quota.html", context)
+
+
+def spender_rows(
+    spends: Mapping[tuple[Client, Endpoint], Spend], by: int, unseen: float
+) -> list[SpenderRow]:
+    joined: dict[Name | None, Spend] = defaultdict(Spend)
+    for pair, spend in spends.items():
+        joined[pair[by]].add(spend)
+    if unseen:
+        joined[None] = Spend(amount=unseen)
+    everything = sum(spend.amount for spend in joined.values())
+    costed = everything and not any(spend.uncosted for spend in joined.values())
+    largest = sorted(joined.items(), key=lambda row: (-row[1].amount, -row[1].calls, str(row[0])))
+    return [
+        SpenderRow(name, spend, spend.amount / everything if costed else None)
+        for name, spend in largest[:SPENDERS_SHOWN]
+    ]

@@ -1,0 +1,78 @@
+"""The 429 history."""
+
+import time
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from typing import Any
+
+from django.db.models import Count, F
+from django.db.models.functions import Floor
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import render
+from django.views.decorators.http import require_GET
+
+from dashboard.analysis.grains import QUARTER, coarsest_grain
+from dashboard.pages.calls import page_number
+from dashboard.pages.charts import count_chart, heat_chart
+from dashboard.pages.ranges import read_range
+from dashboard.pages.tables import ROWS_A_PAGE, chosen_names, only_of, with_names
+from dashboard.storage.aliases import Names
+from dashboard.storage.coverage import gaps_in_all
+from dashboard.storage.models import Api, FailedCall
+from dashboard.storage.usage import narrowed
+from dashboard.wording import KIND_NAMES
+
+
+@require_GET
+def refusals_page(request: HttpRequest) -> HttpResponse:
+    now, page = time.time(), page_number(request)
+    all_apis = list(Api.objects.all())
+    apis = [api for api in all_apis if api.slug == request.GET.get("api")]
+    names = Names(apis[0]) if apis else None
+    apis = apis or all_apis
+    shown = read_range(request, apis, now)
+    period = shown.period
+    chosen = chosen_names(request, names) if names else {}
+    kinds = [kind for kind in KIND_NAMES if kind == request.GET.get("kind")] or list(KIND_NAMES)
+    refusals = narrowed(
+        FailedCall.objects.filter(
+            api__in=apis, kind__in=kinds, started_at__gte=period.start, started_at__lt=period.end
+        ),
+        only_of(names, chosen) if names else None,
+    )
+
+    grain = min(QUARTER, coarsest_grain(period.edges))
+    by_kind: dict[str, list[int]] = defaultdict(lambda: [0] * period.bars)
+    by_time: Counter[int] = Counter()
+    buckets = refusals.annotate(bucket=Floor(F("started_at") / grain)).values_list("bucket", "kind")
+    for bucket, kind, calls in buckets.annotate(Count("pk")):
+        by_kind[kind][period.bar_of(bucket * grain)] += calls
+        by_time[int(bucket * grain)] += calls
+    counts: dict[tuple[str, str], list[int]] = {
+        (KIND_NAMES[kind], kind): by_kind[kind] for kind in kinds if kind in by_kind
+    }
+    gaps = gaps_in_all(apis, period.start, period.end, now)
+    listed = refusals.order_by("-started_at", "-pk")[(page - 1) * ROWS_A_PAGE : page * ROWS_A_PAGE]
+    context = {
+        "range": shown,
+        "refresh_s": shown.refresh_s(now),
+        "apis": all_apis,
+        "names": names,
+        "chosen": chosen,
+        "kinds": KIND_NAMES,
+        "total": by_time.total(),
+        "timeline": count_chart(period, counts, "refusals", gaps, now),
+        "heat": heat_chart(by_time),
+        "refusals": _described(apis, list(listed)),
+        "page": page,
+        "more": by_time.total() > page * ROWS_A_PAGE,
+    }
+    return render(request, "refusals.html", context)
+
+
+def _described(apis: Sequence[Api], refusals: list[Any]) -> list[Any]:
+    for api in apis:
+        for refusal in with_names(Names(api), [one for one in refusals if one.api_id == api.pk]):
+            refusal.api = api
+            refusal.advice = api.provider.advice(refusal.kind)
+    return refusals

@@ -1,0 +1,44 @@
+"""The installation: its APIs, its keys, and how collecting goes."""
+
+import time
+
+from django.contrib import messages
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import get_object_or_404, redirect, render
+from django.views.decorators.http import require_http_methods, require_POST
+
+from dashboard.analysis.grains import DAY
+from dashboard.setup.keys import KeyForm, revoke_key
+from dashboard.storage.coverage import calls_dropped_since, is_covered
+from dashboard.storage.models import Api, InvalidBatch, Key
+
+INVALID_BATCHES_SHOWN = 10
+
+
+@require_http_methods(["GET", "POST"])
+def settings_page(request: HttpRequest) -> HttpResponse:
+    now = time.time()
+    key_form, new_key = KeyForm(request.POST or None), None
+    if key_form.is_valid():
+        key_form, new_key = KeyForm(), key_form.save(now)
+    context = {
+        "apis": [
+            (api, is_covered(api, now), calls_dropped_since(api, now - DAY))
+            for api in Api.objects.all()
+        ],
+        "keys": Key.objects.order_by("name"),
+        "key_form": key_form,
+        "new_key": new_key,
+        "invalid_batches": InvalidBatch.objects.defer("encoded").order_by("-at")[
+            :INVALID_BATCHES_SHOWN
+        ],
+    }
+    return render(request, "settings.html", context)
+
+
+@require_POST
+def revoke(request: HttpRequest, pk: int) -> HttpResponse:
+    key = get_object_or_404(Key, pk=pk)
+    revoke_key(key)
+    messages.success(request, f"The key {key.name} no longer works.")
+    return redirect("settings")

@@ -1,0 +1,100 @@
+"""Tables of usage by endpoint, client or account, and lists of calls."""
+
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from django.core.paginator import Page, Paginator
+from django.db.models import Count, Max
+from django.http import HttpRequest
+
+from dashboard.analysis.period import Period
+from dashboard.storage.aliases import Names
+from dashboard.storage.models import FailedCall, Name
+from dashboard.storage.usage import Only, Totals, narrowed, usage_by
+
+ROWS_A_PAGE = 25
+ERROR_CODES_SHOWN = 10
+SORTS = ("endpoint", "client", "account")
+
+
+@dataclass(frozen=True, slots=True)
+class UsageRow:
+    name: Name
+    totals: Totals
+    share: float
+
+
+_ORDERS: dict[str, Callable[[UsageRow], Any]] = {
+    "name": lambda row: str(row.name).lower(),
+    "calls": lambda row: -row.totals.calls,
+    "refused": lambda row: -row.totals.refused,
+    "errors": lambda row: -row.totals.errors,
+    "peak": lambda row: 1 if row.totals.peak is None else -row.totals.peak,
+    "p95": lambda row: -(row.totals.p95_ms or 0),
+}
+
+
+@dataclass(frozen=True, slots=True)
+class UsageTable:
+    sort: str  # of name
+    page: Page[UsageRow]
+    order: str
+    page_parameter: str
+    cost_unit: str | None
+
+
+def usage_table(
+    request: HttpRequest,
+    names: Names,
+    period: Period,
+    sort: str,
+    only: Only | None = None,
+    peaks: Mapping[Name, float] | None = None,
+) -> UsageTable:
+    """`peaks` adds what was counted to what the readings of each name's calls said."""
+    usage = usage_by(names, period.start, period.end, [sort], only)
+    everything = sum(totals.calls for totals in usage.values())
+    wanted = request.GET.get("q", "").strip().lower() if sort == "endpoint" else ""
+    rows = []
+    for (name,), totals in usage.items():
+        totals.add(Totals(peak=(peaks or {}).get(name)))
+        if wanted in str(name).lower():
+            rows.append(UsageRow(name, totals, totals.calls / everything))
+    order = request.GET.get("order", "")
+    order = order if order in _ORDERS else "calls"
+    rows.sort(key=lambda row: (_ORDERS[order](row), -row.totals.calls, str(row.name)))
+    parameter = f"{sort}s_page"
+    unit = min((unit for row in rows for unit in row.totals.costs), default=None)
+    page = Paginator(rows, ROWS_A_PAGE).get_page(request.GET.get(parameter))
+    return UsageTable(sort, page, order, parameter, unit)
+
+
+def with_names(names: Names, calls: Collection[Any]) -> list[Any]:
+    """Put on each call the names that now stand for its own."""
+    for call in calls:
+        call.names = {sort: names.of(sort)[getattr(call, f"{sort}_id")] for sort in SORTS}
+    return list(calls)
+
+
+def errors_by_code(names: Names, period: Period, only: Only | None) -> list[dict[str, Any]]:
+    errors = FailedCall.objects.filter(
+        api=names.api, kind="", started_at__gte=period.start, started_at__lt=period.end
+    )
+    codes = narrowed(errors, only).values("status", "code")
+    counted = codes.annotate(calls=Count("pk"), example=Max("message"))
+    return list(counted.order_by("-calls")[:ERROR_CODES_SHOWN])
+
+
+def chosen_names(request: HttpRequest, names: Names) -> dict[str, Name]:
+    """The endpoint, client and account that the URL narrows a page to."""
+    chosen = {}
+    for sort in SORTS:
+        text = request.GET.get(sort, "")
+        if text.isdecimal() and len(text) < 19 and int(text) in names.of(sort).rows:
+            chosen[sort] = names.of(sort)[int(text)]
+    return chosen
+
+
+def only_of(names: Names, chosen: Mapping[str, Name]) -> Only:
+    return {sort: names.of(sort).members(name) for sort, name in chosen.items()}

@@ -1,0 +1,56 @@
+"""Importing a HAR file from a page."""
+
+import os
+import time
+
+from django import forms
+from django.contrib import messages
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import get_object_or_404, redirect, render
+from django.views.decorators.http import require_GET, require_http_methods
+from django_htmx.http import HttpResponseClientRedirect
+
+from dashboard.pages.ranges import range_query
+from dashboard.recording.uploads import STALLED_S, start_upload
+from dashboard.storage.models import Upload
+
+
+class ImportForm(forms.Form):
+    file = forms.FileField(
+        label="HAR file",
+        help_text="As saved by a browser's network tab, mitmproxy, Charles or Insomnia.",
+    )
+    take_all = forms.BooleanField(required=False, label="Also take hosts that report no limit")
+
+
+def _go(request: HttpRequest, url: str) -> HttpResponse:
+    return HttpResponseClientRedirect(url) if "HX-Request" in request.headers else redirect(url)
+
+
+@require_http_methods(["GET", "POST"])
+def import_page(request: HttpRequest) -> HttpResponse:
+    form = ImportForm(request.POST, request.FILES) if request.method == "POST" else ImportForm()
+    if not form.is_valid():
+        return render(request, "import.html", {"form": form})
+    # The file holds secrets. Its name goes when this request ends, and its bytes when we close it.
+    file = os.fdopen(os.dup(form.cleaned_data["file"].fileno()), "rb")
+    upload = start_upload(file, take_all=form.cleaned_data["take_all"])
+    return _go(request, f"{request.path}/{upload.pk}")
+
+
+@require_GET
+def import_progress(request: HttpRequest, pk: int) -> HttpResponse:
+    upload = get_object_or_404(Upload, pk=pk)
+    if upload.api and upload.first_at and upload.last_at:
+        messages.success(request, upload.message)
+        return _go(
+            request,
+            f"{upload.api.get_absolute_url()}?{range_query(upload.first_at, upload.last_at + 1)}",
+        )
+    over = upload.step in (Upload.Step.DONE, Upload.Step.FAILED)
+    stalled = not over and upload.updated_at < time.time() - STALLED_S
+    return render(
+        request,
+        "import_progress.html",
+        {"upload": upload, "over": over, "stalled": stalled, "refresh_s": 1},
+    )

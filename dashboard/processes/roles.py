@@ -1,0 +1,67 @@
+"""What each child process runs. Imports are late, so that the proxy never loads Django."""
+
+import logging
+import multiprocessing
+import os
+import signal
+import socket
+import sys
+import threading
+from collections.abc import Callable
+from multiprocessing.connection import Connection
+from pathlib import Path
+from typing import Any
+
+WEB_THREADS = 8
+MAX_UPLOAD_BYTES = 4 * 1024**3
+
+
+def run_role(role: Callable[..., None], ready: Connection, *arguments: Any) -> None:
+    os.setsid()  # Ctrl-C goes to the supervisor alone, which stops us in order
+    threading.Thread(target=_stop_with_parent, daemon=True).start()
+    role(lambda: ready.send(True), *arguments)
+
+
+def _stop_with_parent() -> None:
+    parent = multiprocessing.parent_process()
+    assert parent is not None
+    parent.join()
+    os.kill(os.getpid(), signal.SIGTERM)
+
+
+def proxy(
+    ready: Callable[[], None], listener: socket.socket, data_dir: Path, require_key: bool
+) -> None:
+    from collector.proxy import run_proxy
+
+    logging.basicConfig(format="%(asctime)s %(levelname)s %(name)s: %(message)s")
+    run_proxy(listener, data_dir, require_key, ready)
+
+
+def web(ready: Callable[[], None], listener: socket.socket) -> None:
+    from django.core.wsgi import get_wsgi_application
+    from waitress.server import create_server
+
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit())  # waitress then finishes its requests
+    server = create_server(
+        get_wsgi_application(),
+        sockets=[listener],
+        threads=WEB_THREADS,
+        max_request_body_size=MAX_UPLOAD_BYTES,
+        asyncore_use_poll=True,
+        ident="quotamark",
+    )
+    ready()
+    server.run()
+
+
+def worker(ready: Callable[[], None]) -> None:
+    import django
+
+    django.setup()
+    from dashboard.processes.worker import run_worker
+
+    stop = threading.Event()
+    signal.signal(signal.SIGTERM, lambda *_: stop.set())
+    ready()
+    run_worker(stop)

@@ -1,0 +1,1 @@
+"""Usage reports and their formats."""

@@ -1,0 +1,112 @@
+import subprocess
+
+import requests
+from playwright.sync_api import expect
+
+from dashboard.demo.copera import CoperaStandIn
+from dashboard.demo.serving import serve_stand_in
+from tests.support.needs import program
+from tests.support.recording import T0, entry, har, quota_headers
+
+YEAR_S = 365 * 86_400
+
+
+def test_from_the_first_run_link_to_a_warning_and_a_429(installation, visitor):
+    page = visitor.create_admin(installation.serve(), zone="Asia/Kathmandu")
+    expect(page.locator("footer")).to_contain_text("Asia/Kat")
+    with serve_stand_in(CoperaStandIn(window_s=600, sizes={"GET /board/list-boards": 5})) as origin:
+        page.get_by_role("link", name="Copera").click()
+        page.get_by_label("Base URL").fill(f" {origin}/public/v1/ ")
+        page.get_by_role("button", name="Add the API").click()
+        expect(page.locator("#first-call")).to_contain_text("Waiting for the first call")
+
+        snippet = page.locator(".snippet code", has_text="curl").text_content()
+        environment = installation.env | {"API_TOKEN": "cp_pat_test"}
+        program("curl")
+
+        def send(times):
+            for _ in range(times):
+                subprocess.run(
+                    snippet, shell=True, env=environment, capture_output=True, check=True
+                )
+
+        send(1)
+        expect(page.locator("#first-call.success")).to_contain_text("A call arrived")
+        page.get_by_role("link", name="Overview").click()
+        send(3)
+        expect(page.locator("h1")).to_have_text("1 quota is near its limit.")
+        expect(page.locator("#warnings")).to_contain_text("1 of 5 calls left")
+
+        page.locator("#api-copera").click()
+        plot = page.locator("#traffic-chart .plot")
+        expect(plot.locator(".bars").first).to_be_attached()
+        plot.evaluate(
+            "plot => Plotly.relayout(plot, {'xaxis.range': ['2020-01-01', '2020-01-02']})"
+        )
+        link = page.locator("#endpoints").get_by_role("link", name="list-boards")
+        link.focus()
+        send(2)
+        expect(page.locator("#total-refused")).to_have_text("1")
+        expect(page.locator("#total-calls")).to_have_text("6")
+        expect(link).to_be_focused()
+        page.wait_for_function("plot => plot.data[2].y.includes(1)", arg=plot.element_handle())
+        assert plot.evaluate("plot => plot.layout.xaxis.range[0]") == "2020-01-01"
+
+    page.get_by_role("link", name="429 history").click()
+    refusal = page.locator("details.refusal")
+    refusal.locator("summary").click()
+    with page.expect_response(page.url):  # a refresh leaves it open
+        pass
+    expect(refusal.locator("pre")).to_be_visible()
+    expect(refusal).to_contain_text("retry-after")
+    expect(refusal).to_contain_text("my-app")
+
+
+def test_an_upload_opens_on_the_files_own_dates(installation, visitor):
+    page = visitor.create_admin(installation.serve())
+    at = T0 - 5 * YEAR_S
+    content = har(
+        *(
+            entry("https://api.github.com/user", headers=quota_headers(60, n), at=at + n)
+            for n in range(7)
+        )
+    )
+
+    def upload(content):
+        page.goto(f"{installation.web_url}/settings/import")
+        page.get_by_label("HAR file").set_input_files(
+            {"name": "a.har", "mimeType": "text/plain", "buffer": content}
+        )
+        page.get_by_role("button", name="Import").click()
+
+    upload(content[:-30])
+    expect(page.locator("#live")).to_contain_text("Nothing was imported")
+    upload(content)
+    expect(page.locator("#total-calls")).to_have_text("7")
+    expect(page.locator(".range")).to_contain_text("2 Mar 2022")
+
+
+def test_a_page_says_when_it_is_stale(installation, visitor):
+    page = visitor.create_admin(installation.serve())
+    page.context.clear_cookies(name="quotamark_session")
+    expect(page.locator("#stale")).to_contain_text("sign-in has expired")
+    installation.stop()
+    expect(page.locator("#stale")).to_contain_text("cannot be reached")
+    page.close()
+    visitor.faults.clear()  # the browser logs each request that failed
+
+
+def test_the_demo_signs_in_by_its_link_and_its_loop_earns_a_429(installation, visitor):
+    program("curl")
+    installation.serve(command="demo")
+    page = visitor.open(installation.link())
+    expect(page.locator(".demo")).to_contain_text("This is a demo")
+    loop = next(line for line in installation.log().splitlines() if line.startswith("for "))
+    assert "429" in subprocess.check_output(loop, shell=True, text=True)
+    page.get_by_role("link", name="429 history").click()
+    expect(page.locator(".refusal .by").get_by_text("you", exact=True).first).to_be_visible()
+    page.goto(f"{installation.web_url}/refusals?api=monday&range=30d")
+    for kind in ("Call rate", "Daily limit", "Complexity", "Concurrency", "IP limit"):
+        expect(page.locator("#timeline .legend")).to_contain_text(kind)
+    assert "This is a demo" in requests.get(f"{installation.web_url}/sign-in").text
+    assert not installation.data_dir.exists()

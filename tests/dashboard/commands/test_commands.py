@@ -1,0 +1,123 @@
+import csv
+import io
+import json
+import time
+from datetime import datetime
+
+import pytest
+
+from tests.cases import CASES
+from tests.support.recording import entry, har, quota_headers
+
+
+def test_every_case_passes_through_explain(installation):
+    entries = []
+    for case in CASES:
+        request, response = case["request"], case["response"]
+        one = entry(
+            request["url"],
+            response["status"],
+            at=datetime.fromisoformat(case["received_at"]).timestamp(),
+            method=request["method"],
+        )
+        one["time"] = 0
+        for side, given, body in (
+            ("request", request, "postData"),
+            ("response", response, "content"),
+        ):
+            one[side]["headers"] = [
+                {"name": name, "value": value} for name, value in given.get("headers", ())
+            ]
+            one[side][body] = {"text": given.get("body", "")}
+        entries.append(one)
+    lines = installation.run("explain", "--json", stdin=har(*entries).decode()).stdout.splitlines()
+
+    def ordered(meaning):
+        quotas = [
+            [quota[key] if quota[key] is None else float(quota[key]) for key in sorted(quota)]
+            for quota in meaning["quotas"]
+        ]
+        return (
+            meaning["refused"],
+            meaning["kind"],
+            meaning["retry_after_s"],
+            sorted(quotas, key=str),
+        )
+
+    assert [ordered(json.loads(line)) for line in lines] == [
+        ordered(case["expect"]) for case in CASES
+    ]
+    assert not installation.data_dir.exists()
+
+
+def test_explain_reads_curl_output(installation):
+    pasted = "HTTP/2 429\r\nretry-after: 27\r\n\r\n"
+    said = installation.run("explain", "--provider", "Copera", stdin=pasted).stdout
+    assert "Wait 27 s" in said
+    assert "Each endpoint has its own limit" in said
+
+
+def test_import_status_and_report(installation):
+    at = time.time() - 5
+    file = installation.folder / "calls.har"
+    named = entry(
+        "https://api.github.com/user",
+        headers=quota_headers(60, 6, int(at) + 3000, resource="core"),
+        at=at,
+    )
+    named["request"]["headers"] = [{"name": "X-Quotamark-Client", "value": "=1+1"}]
+    file.write_bytes(
+        har(
+            named,
+            entry("https://api.github.com/user", 500, at=at),
+            entry("https://cdn.example.test/", at=at),
+        )
+    )
+
+    imported = installation.run("import", file)
+    assert (imported.stdout, "cdn.example.test" in imported.stderr) == ("", True)
+    assert installation.json("status", "--json") == [
+        {
+            "api": "github",
+            "account": "no credential",
+            "quota": "core",
+            "limit": 60,
+            "remaining": 6,
+            "state": "near",
+            "basis": "reported",
+        }
+    ]
+    [row] = installation.json("report", "--format", "json")
+    assert (
+        row.items()
+        >= {"api": "github", "endpoint": "GET /user", "calls": 2, "refused": 0, "errors": 1}.items()
+    )
+    rows = csv.DictReader(
+        io.StringIO(installation.run("report", "--by", "client", "--format", "csv").stdout)
+    )
+    assert sorted(row["client"] for row in rows) == ["'=1+1", "unknown"]
+    assert "GET /user" in installation.run("report").stdout
+
+
+@pytest.mark.parametrize(
+    ("words", "cause"),
+    [
+        ("import good.har broken.har", "broken.har: "),
+        ("import absent.har", "absent.har: No such file"),
+        ("explain broken.har", "broken.har: "),
+        ("api routes nope good.har", "no API named nope"),
+        ("report --from 2027-02-01 --to 2027-01-01", "is after"),
+    ],
+)
+def test_a_fault_is_one_line_and_changes_nothing(installation, words, cause):
+    good = har(entry("https://api.github.com/user", at=time.time()))
+    (installation.folder / "good.har").write_bytes(good)
+    (installation.folder / "broken.har").write_bytes(good[:-40])
+    done = installation.run(*words.split(), check=False)
+    [line] = done.stderr.splitlines()
+    assert (done.returncode, cause in line) == (1, True), line
+    assert installation.report() == []
+
+
+def test_the_migrations_match_the_models(installation):
+    assert "No changes" in installation.run("makemigrations", "--check", "--dry-run").stdout

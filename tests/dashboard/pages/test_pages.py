@@ -1,0 +1,190 @@
+import csv
+import io
+
+import pytest
+from django.contrib.auth.models import User
+from django.utils.html import escape
+
+from dashboard.pages.charts import WEEKDAYS
+from dashboard.recording.retention import prune
+from dashboard.setup.people import first_run_path
+from dashboard.storage.models import Client, Coverage, Endpoint, Quota
+from tests.support.recording import T0, add_api, call, quota_headers, record
+
+pytestmark = pytest.mark.django_db
+
+HOUR = "from=2027-03-01T10:00Z&to=2027-03-01T11:00Z"
+DAY = 86_400
+
+
+@pytest.fixture
+def now(monkeypatch):
+    def set_clock(at):
+        monkeypatch.setattr("time.time", lambda: at)
+
+    set_clock(T0 + 3600)
+    return set_clock
+
+
+def series(chart, name):
+    return next(one["values"] for one in chart["series"] if one["name"] == name)
+
+
+def test_the_first_run_link_works_once(client):
+    link = first_run_path()
+    typed = {"username": "admin", "password1": "correct-horse-9", "password2": "correct-horse-9"}
+    assert client.post("/first-run/guess", typed).status_code == 404
+    assert client.get(link.replace("first-run", "demo")).status_code == 404
+    client.post(link, typed)
+    client.post(link, typed | {"username": "second"})
+    assert [user.username for user in User.objects.all()] == ["admin"]
+    assert first_run_path() is None
+
+
+def test_a_time_with_no_collector_is_a_gap_and_not_a_zero(admin_client, now):
+    api = add_api()
+    record(api, call(api, at=T0 + 5))
+    Coverage.objects.create(api=api, sender="proxy", start=T0, end=T0 + 120)
+    chart = admin_client.get(f"/apis/api?{HOUR}").context["traffic_chart"]
+    assert series(chart, "Accepted")[:4] == [1, 0, None, None]
+    assert chart["gaps"] == [("2027-03-01 10:02:00", "2027-03-01 11:00:00")]
+
+
+def test_a_short_range_widens_once_its_calls_are_pruned(admin_client, now):
+    api = add_api()
+    record(api, call(api, at=T0 + 65))
+    prune(T0 + 200 * DAY)
+    now(T0 + 200 * DAY)
+    chart = admin_client.get(f"/apis/api?{HOUR}").context["traffic_chart"]
+    assert series(chart, "Accepted") == [1, None, None, None]
+
+
+def test_old_calls_open_on_their_own_dates(admin_client, now):
+    api = add_api()
+    record(api, call(api, at=T0 - 900 * DAY), call(api, at=T0 - 400 * DAY))
+    assert admin_client.get("/apis/api").context["totals"].calls == 2
+    assert admin_client.get("/apis/api?range=24h").context["totals"].calls == 0
+
+
+def test_chart_and_export_agree_on_a_day_outside_utc(admin_client, now):
+    api = add_api()
+    eve = T0 - 16 * 3600
+    for at, calls in ((eve, 10), (eve + 2700, 20), (eve + DAY + 900, 40), (eve + DAY + 2700, 80)):
+        record(api, *[call(api, at=at)] * calls)
+    now(T0 + 20 * DAY)
+    admin_client.cookies["quotamark_zone"] = "Asia/Kolkata"
+    days = "from=2027-02-28&to=2027-03-10"
+    page = admin_client.get(f"/apis/api?{days}")
+    assert series(page.context["traffic_chart"], "Accepted")[:3] == [10, 60, 80]
+    assert "Asia/Kolkata" in page.text
+    rows = csv.DictReader(
+        io.StringIO(admin_client.get(f"/usage.csv?by=day&{days}").content.decode("utf-8-sig"))
+    )
+    assert [(row["day"], row["calls"]) for row in rows] == [
+        ("2027-02-28", "10"),
+        ("2027-03-01", "60"),
+        ("2027-03-02", "80"),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("limits", "marks"),
+    [
+        ([(0, 100), (600, 50)], ["Limit 100 → 50"]),
+        ([(0, 100), (600, 100), (610, 50), (900, 50)], ["Limit 100 → 50"]),
+        ([(0, 50), (10, 100), (900, 100)], ["Limit 50 → 100"]),
+        ([(0, 100), (600, 100)], []),
+    ],
+)
+def test_a_change_of_limit_is_marked(admin_client, now, limits, marks):
+    api = add_api()
+    record(
+        api, *(call(api, headers=quota_headers(limit, 5, 60), at=T0 + at) for at, limit in limits)
+    )
+    chart = admin_client.get(f"/quotas/{Quota.objects.get().pk}?{HOUR}").context["quota_chart"]
+    assert [text for _, text in chart["marks"]] == marks
+
+
+def test_warnings_and_refusals_give_advice_for_their_kind(admin_client, now):
+    api = add_api("openai")
+    billing = {"error": {"code": "insufficient_quota", "message": "No credit is left."}}
+    near = {
+        "x-ratelimit-limit-tokens": "100",
+        "x-ratelimit-remaining-tokens": "5",
+        "x-ratelimit-reset-tokens": "50s",
+    }
+    record(api, call(api, status=429, body=billing), call(api, headers=near))
+    now(T0 + 1)
+    overview, history = admin_client.get("/").text, admin_client.get("/refusals")
+    assert "1 quota is near its limit." in overview
+    assert escape(api.provider.advice("tokens").text) in overview
+    for page in (overview, history.text):
+        assert escape(api.provider.advice("billing").text) in page
+    assert history.context["heat"]["cells"][WEEKDAYS.index("Mon")][10] == 1
+    assert admin_client.get("/refusals?kind=tokens").context["total"] == 0
+
+
+def test_the_quota_page_shows_use_that_we_did_not_see(admin_client, now):
+    api = add_api("github")
+    record(
+        api,
+        *(
+            call(api, headers=quota_headers(100, left, T0 + 900), at=T0 + n)
+            for n, left in enumerate((99, 92))
+        ),
+    )
+    rows = admin_client.get(f"/quotas/{Quota.objects.get().pk}?{HOUR}").context["spenders"][
+        "Client"
+    ]
+    assert [(row.name and str(row.name), row.share) for row in rows] == [
+        (None, 0.75),
+        ("app", 0.25),
+    ]
+
+
+def test_a_client_known_by_its_library_shows_the_line_that_names_it(admin_client, now):
+    api = add_api()
+    record(api, call(api, client=None), call(api, client="job"))
+    pages = {
+        row.name: admin_client.get(row.get_absolute_url()).text for row in Client.objects.all()
+    }
+    assert [name for name, page in pages.items() if "/api@my-app" in page] == ["unknown"]
+
+
+def test_the_admin_renames_and_merges(admin_client, now):
+    api = add_api()
+    record(api, call(api, "/a"), call(api, "/b"))
+    first, second = Endpoint.objects.order_by("name")
+    admin_client.post(f"/settings/endpoints/{first.pk}", {"label": "<b>Both</b>"})
+    page = admin_client.post(
+        f"/settings/endpoints/{second.pk}", {"merge_into": first.pk}, follow=True
+    )
+    assert (page.context["name"], page.context["totals"].calls) == (first, 2)
+    assert "<b>Both" not in page.text
+
+
+@pytest.mark.parametrize(
+    "query",
+    [
+        "from=soon",
+        "from=2027-03-02&to=2027-03-01",
+        "from=0001-01-01",
+        "to=9999-12-31",
+        "range=9",
+        "page=-1&order=x&client=9e9&tz=../x",
+        "from=1971-01-01&to=2199-01-01",
+        "q=%00&kind=%00&page=²",
+    ],
+)
+def test_an_odd_url_still_gives_a_page(admin_client, now, query):
+    api = add_api()
+    record(api, call(api, status=429, headers=quota_headers(5, 0, 9)))
+    for path in ("/apis/api", "/apis/api/calls", "/refusals", f"/quotas/{Quota.objects.get().pk}"):
+        assert admin_client.get(f"{path}?{query}").status_code == 200
+
+
+def test_a_refresh_gets_only_the_live_block(admin_client, now):
+    add_api()
+    fragment = admin_client.get("/", headers={"HX-Request": "true", "HX-Target": "live"}).text
+    assert "Waiting for the first call" in fragment
+    assert "<html" not in fragment
