@@ -11,6 +11,7 @@ env = environ.Env()
 DATA_DIR = make_data_dir()
 SECRET_KEY = read_secret_key(DATA_DIR)
 DEBUG = False
+PUBLIC_URL = env.str("QUOTAMARK_PUBLIC_URL", default="").strip().rstrip("/")
 
 # `serve` and `demo` set these for the processes that they start.
 PROXY_PORT = env.int("_QUOTAMARK_PROXY_PORT", default=8001)

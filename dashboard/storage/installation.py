@@ -24,6 +24,12 @@ def installation_key() -> bytes:
     return bytes(row.key)
 
 
+def public_url() -> str:
+    """Where people reach the pages, with no trailing slash. Empty until someone has said."""
+    stored = Installation.objects.values_list("public_url", flat=True).first()
+    return str(settings.PUBLIC_URL or stored or "")
+
+
 def publish_settings() -> None:
     # Without the lock, a process that read before a change could write after the one that made it.
     with locked(settings.DATA_DIR / "publish.lock"):

@@ -52,6 +52,11 @@ def test_from_the_first_run_link_to_a_warning_and_a_429(installation, visitor):
         page.wait_for_function("plot => plot.data[2].y.includes(1)", arg=plot.element_handle())
         assert plot.evaluate("plot => plot.layout.xaxis.range[0]") == "2020-01-01"
 
+        page.reload()
+        area = plot.locator(".nsewdrag")
+        area.drag_to(area, source_position={"x": 300, "y": 50}, target_position={"x": 600, "y": 50})
+        page.wait_for_url("**from=**")
+
     page.get_by_role("link", name="429 history").click()
     refusal = page.locator("details.refusal")
     refusal.locator("summary").click()

@@ -99,6 +99,9 @@ async function draw(figure) {
   }));
   const chart = dataOf(figure);
   const [traces, layout] = (chart.type === "heat" ? heatFigure : timeFigure)(chart);
+  const zoom = plot.layout?.xaxis.range;
+  if (chart.type === "time" && zoom && `${zoom}` !== plot.wholeRange) layout.xaxis.range = zoom;
+  else plot.wholeRange = `${layout.xaxis.range}`;
   const shared = {
     uirevision: "kept",
     margin: { l: 8, r: 12, t: 8, b: 8 },

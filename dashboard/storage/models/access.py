@@ -5,6 +5,7 @@ class Installation(models.Model):
     """One row. It is in the database so that every machine and every backup has the same key."""
 
     key = models.BinaryField()
+    public_url = models.CharField(max_length=300, blank=True)  # for links in messages
 
 
 class Key(models.Model):
