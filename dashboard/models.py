@@ -1,3 +1,3 @@
 """Django looks for an app's models here."""
 
-import dashboard.storage.models  # noqa: F401
+from dashboard.storage.models import alerts, incidents, ingest, polls, reports, team  # noqa: F401

@@ -1,5 +1,4 @@
-from django.contrib.auth.views import LoginView, LogoutView
-from django.urls import path
+from django.urls import include, path
 
 from dashboard.pages import (
     api,
@@ -13,17 +12,12 @@ from dashboard.pages import (
     quota,
     refusals,
     settings,
-    sign_in,
     upload,
 )
 from dashboard.storage.models import Account, Client, Endpoint
 
 urlpatterns = [
     path("healthz", health.healthz),
-    path("sign-in", LoginView.as_view(template_name="sign_in.html"), name="sign-in"),
-    path("sign-out", LogoutView.as_view(), name="sign-out"),
-    path("first-run/<token>", sign_in.first_run, name="first-run"),
-    path("demo/<token>", sign_in.demo, name="demo"),
     path("", overview.overview, name="overview"),
     path("apis/<slug:slug>", api.api_page, name="api"),
     path("apis/<slug:slug>/calls", calls.calls_page, name="calls"),
@@ -45,4 +39,12 @@ urlpatterns = [
     path("settings/accounts/<int:pk>", name.edit_name, {"model": Account}, name="edit-account"),
     path("settings/import", upload.import_page, name="import"),
     path("settings/import/<int:pk>", upload.import_progress, name="import-progress"),
+    path("", include("dashboard.alerts.urls")),
+    path("", include("dashboard.capacity.urls")),
+    path("", include("dashboard.incidents.urls")),
+    path("", include("dashboard.ingest.urls")),
+    path("", include("dashboard.polls.urls")),
+    path("", include("dashboard.read_api.urls")),
+    path("", include("dashboard.reports.urls")),
+    path("", include("dashboard.team.urls")),
 ]

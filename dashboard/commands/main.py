@@ -18,8 +18,11 @@ COMMANDS = {
     "import": "record HAR files",
     "explain": "say what a response means, storing nothing",
     "key": "make a key for a program",
+    "poll": "ask an API for its quotas at intervals",
     "status": "show every quota now",
     "report": "write a usage report",
+    "user": "invite someone, or reset a password",
+    "config": "export the configuration as a file, or apply one",
 }
 WITHOUT_STORAGE = ("demo", "explain")
 FROM_DJANGO = ("changepassword", "check", "createsuperuser", "makemigrations", "migrate", "shell")

@@ -14,4 +14,6 @@ def layout(request: HttpRequest) -> dict[str, Any]:
         "frame": "live.html" if refreshing else "base.html",
         "demo": settings.DEMO,
         "now": time.time(),
+        "may_respond": True,
+        "may_administer": True,
     }

@@ -1,0 +1,3 @@
+from dashboard.jobs import Job
+
+JOBS: list[Job] = []
