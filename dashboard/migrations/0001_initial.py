@@ -24,6 +24,7 @@ class Migration(migrations.Migration):
                 ("provider_name", models.CharField(default="generic", max_length=40)),
                 ("plan", models.CharField(blank=True, max_length=40)),
                 ("proxied", models.BooleanField(default=True)),
+                ("archived", models.BooleanField(default=False)),
                 ("first_call_at", models.FloatField(null=True)),
                 ("last_call_at", models.FloatField(null=True)),
                 ("unwatched_from", models.FloatField(null=True)),
