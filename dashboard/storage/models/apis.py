@@ -7,18 +7,27 @@ from collector.providers import GENERAL, PROVIDERS, Provider
 from collector.settings import WatchedApi
 
 
+class ApiQuerySet(models.QuerySet["Api"]):
+    def active(self) -> "ApiQuerySet":
+        """Those to forward to, poll, alert on and show as current. An archived API is history."""
+        return self.filter(archived=False)
+
+
 class Api(models.Model):
     slug = models.CharField(max_length=63, unique=True)
     base_url = models.CharField(max_length=500)
     provider_name = models.CharField(max_length=40, default=GENERAL.name)
     plan = models.CharField(max_length=40, blank=True)
     proxied = models.BooleanField(default=True)  # False until an admin enables a found API
+    archived = models.BooleanField(default=False)
     first_call_at = models.FloatField(null=True)
     last_call_at = models.FloatField(null=True)
     # The calls that the watcher has yet to go over, and a count that tells it when more came.
     unwatched_from = models.FloatField(null=True)
     unwatched_to = models.FloatField(null=True)
     revision = models.BigIntegerField(default=0)
+
+    objects = ApiQuerySet.as_manager()
 
     class Meta:
         ordering = ["slug"]
