@@ -36,6 +36,53 @@ class Migration(migrations.Migration):
             },
         ),
         migrations.CreateModel(
+            name="Channel",
+            fields=[
+                (
+                    "id",
+                    models.BigAutoField(
+                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
+                    ),
+                ),
+                ("name", models.CharField(max_length=60, unique=True)),
+                (
+                    "type",
+                    models.CharField(
+                        choices=[
+                            ("slack", "Slack"),
+                            ("email", "E-mail"),
+                            ("webhook", "Webhook"),
+                            ("pagerduty", "PagerDuty"),
+                            ("apprise", "Other service"),
+                        ],
+                        max_length=12,
+                    ),
+                ),
+                ("url", models.TextField(blank=True)),
+                ("secret", models.TextField(blank=True)),
+                ("host", models.CharField(blank=True, max_length=253)),
+                ("port", models.IntegerField(null=True)),
+                (
+                    "security",
+                    models.CharField(
+                        choices=[("starttls", "STARTTLS"), ("tls", "TLS"), ("none", "None")],
+                        default="starttls",
+                        max_length=10,
+                    ),
+                ),
+                ("username", models.CharField(blank=True, max_length=254)),
+                ("sender", models.CharField(blank=True, max_length=254)),
+                ("recipients", models.JSONField(default=list)),
+                ("apis", models.JSONField(default=list)),
+                ("critical_only", models.BooleanField(default=False)),
+                ("failing_since", models.FloatField(null=True)),
+                ("error", models.TextField(blank=True)),
+            ],
+            options={
+                "ordering": ["name"],
+            },
+        ),
+        migrations.CreateModel(
             name="Installation",
             fields=[
                 (
