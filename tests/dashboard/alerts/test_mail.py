@@ -1,0 +1,74 @@
+import ssl
+
+import pytest
+import trustme
+from aiosmtpd.smtp import AuthResult
+
+from dashboard.alerts.mail import MailError, send_mail
+from dashboard.storage.secrets import seal
+from tests.support.smtp import smtp_server
+
+pytestmark = pytest.mark.django_db
+TO = ["a@example.test", "b@example.test"]
+
+
+def test_text_and_attachments_arrive_whole():
+    files = [("März.csv", "é,1\r\n".encode(), "text/csv"), ("a.bin", b"\0\xff", "application/zip")]
+    with smtp_server() as mailbox:
+        send_mail(mailbox.channel(), TO, "Größe", "Ünï\n.\nend", files)
+    (message,) = mailbox.messages
+    assert (mailbox.recipients, message["subject"]) == ([TO], "Größe")
+    assert message.get_body().get_content().splitlines() == ["Ünï", ".", "end"]
+    assert files == [
+        (part.get_filename(), part.get_payload(decode=True), part.get_content_type())
+        for part in message.iter_attachments()
+    ]
+
+
+@pytest.mark.parametrize("subject", ["x\r\nBcc: c@example.test", "=?utf-8?q?x=0ABcc:_c@e.test?="])
+def test_a_subject_stays_one_header(subject):
+    with smtp_server() as mailbox:
+        send_mail(mailbox.channel(), TO, subject, "text")
+    assert mailbox.messages[0]["bcc"] is None
+    assert "Bcc" in mailbox.messages[0]["subject"]
+
+
+@pytest.mark.filterwarnings("ignore:Session.login_data")
+@pytest.mark.parametrize(
+    ("security", "option"), [("starttls", "tls_context"), ("tls", "ssl_context")]
+)
+def test_it_signs_in_only_to_a_server_that_it_trusts(security, option, tmp_path, monkeypatch):
+    authority, context = trustme.CA(), ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    authority.issue_cert("127.0.0.1").configure_cert(context)
+
+    def check(server, session, envelope, mechanism, login):
+        return AuthResult(success=login.password == b"p@ss:word", handled=False)
+
+    with smtp_server(authenticator=check, auth_require_tls=False, **{option: context}) as mailbox:
+        channel = mailbox.channel(security=security, username="me", secret=seal("p@ss:word"))
+        with pytest.raises(MailError, match="certificate verify failed"):
+            send_mail(channel, TO, "s", "t")
+        authority.cert_pem.write_to_path(tmp_path / "ca.pem")
+        monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "ca.pem"))
+        send_mail(channel, TO, "s", "t")
+        channel.secret = seal("wrong")
+        with pytest.raises(MailError, match="did not accept the user name and password"):
+            send_mail(channel, TO, "s", "t")
+    assert len(mailbox.messages) == 1
+
+
+def test_each_failure_names_its_cause():
+    def failure():
+        with pytest.raises(MailError) as caught:
+            send_mail(channel, TO, "s", "t")
+        return str(caught.value).partition(f":{mailbox.port} ")[2], caught.value.lasting
+
+    with smtp_server() as mailbox:
+        channel = mailbox.channel()
+        mailbox.reply = "451 Try later"
+        assert failure() == ("answered 451 Try later.", False)
+        mailbox.reply, mailbox.unknown = "250 OK", {TO[1]}
+        assert failure() == (f"took the message, but not for {TO[1]} (550 No such user).", True)
+        channel.security = "starttls"
+        assert failure() == ("failed: STARTTLS extension not supported by server.", False)
+    assert failure() == ("failed: Connection refused.", False)

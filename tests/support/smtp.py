@@ -1,0 +1,51 @@
+"""A real SMTP server on loopback."""
+
+import socket
+from contextlib import contextmanager
+from email import message_from_bytes, policy
+
+from aiosmtpd.controller import Controller
+
+from dashboard.storage.models.alerts import Channel
+
+
+class Mailbox:
+    def __init__(self, port):
+        self.port = port
+        self.messages = []  # each an EmailMessage
+        self.recipients = []  # of each message, as the envelope had them
+        self.unknown = set()  # addresses to refuse
+        self.reply = "250 OK"  # to a message; any other and it is not kept
+
+    def channel(self, name="mail", **fields):
+        """Saves a channel that sends here."""
+        plain = {"host": "127.0.0.1", "port": self.port, "security": "none"}
+        people = {"sender": "quotamark@example.test", "recipients": ["oncall@example.test"]}
+        return Channel.objects.create(name=name, type="email", **plain | people | fields)
+
+    async def handle_RCPT(self, server, session, envelope, address, options):
+        if address in self.unknown:
+            return "550 No such user"
+        envelope.rcpt_tos.append(address)
+        return "250 OK"
+
+    async def handle_DATA(self, server, session, envelope):
+        if self.reply.startswith("250"):
+            self.recipients.append(envelope.rcpt_tos)
+            self.messages.append(message_from_bytes(envelope.content, policy=policy.default))
+        return self.reply
+
+
+@contextmanager
+def smtp_server(**options):
+    """Gives a Mailbox. The options are aiosmtpd's."""
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        mailbox = Mailbox(free.getsockname()[1])
+    controller = Controller(
+        mailbox, "127.0.0.1", mailbox.port, ready_timeout=60, server_hostname="mail.test", **options
+    )
+    controller.start()
+    try:
+        yield mailbox
+    finally:
+        controller.stop()
