@@ -471,6 +471,44 @@ class Migration(migrations.Migration):
             },
         ),
         migrations.CreateModel(
+            name="Poll",
+            fields=[
+                (
+                    "id",
+                    models.BigAutoField(
+                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
+                    ),
+                ),
+                ("name", models.CharField(max_length=40)),
+                ("kind", models.CharField(max_length=40)),
+                ("options", models.JSONField(default=dict)),
+                ("credential", models.TextField(blank=True)),
+                ("origin", models.CharField(max_length=500)),
+                ("every_s", models.FloatField(null=True)),
+                ("revision", models.IntegerField(default=0)),
+                ("next_at", models.FloatField(null=True)),
+                ("held_until", models.FloatField(default=0)),
+                ("asked_at", models.FloatField(null=True)),
+                ("failures", models.IntegerField(default=0)),
+                ("failing_since", models.FloatField(null=True)),
+                ("problem", models.TextField(blank=True)),
+                ("charges", models.JSONField(null=True)),
+                ("usage", models.JSONField(null=True)),
+                (
+                    "api",
+                    models.ForeignKey(
+                        db_index=False,
+                        on_delete=django.db.models.deletion.CASCADE,
+                        related_name="polls",
+                        to="dashboard.api",
+                    ),
+                ),
+            ],
+            options={
+                "ordering": ["name"],
+            },
+        ),
+        migrations.CreateModel(
             name="Quota",
             fields=[
                 (
@@ -497,6 +535,7 @@ class Migration(migrations.Migration):
                 ("shape", models.CharField(default="unknown", max_length=12)),
                 ("kind", models.CharField(default="requests", max_length=12)),
                 ("unit", models.TextField(default="calls")),
+                ("tried_at", models.FloatField(null=True)),
                 (
                     "account",
                     models.ForeignKey(
@@ -976,6 +1015,10 @@ class Migration(migrations.Migration):
         migrations.AddIndex(
             model_name="failedcall",
             index=models.Index(fields=["api", "started_at"], name="failed_call_time"),
+        ),
+        migrations.AddConstraint(
+            model_name="poll",
+            constraint=models.UniqueConstraint(fields=("api", "name"), name="poll_name"),
         ),
         migrations.AddIndex(
             model_name="quota",
