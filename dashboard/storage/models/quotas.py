@@ -30,6 +30,7 @@ class Quota(models.Model):
     shape = models.CharField(max_length=12, default="unknown")
     kind = models.CharField(max_length=12, default="requests")
     unit = models.TextField(default="calls")
+    tried_at = models.FloatField(null=True)  # as asked_at, but of the team's calls, not of polls
 
     class Meta:
         constraints = [models.UniqueConstraint(fields=["api", "name"], name="quota_name")]
