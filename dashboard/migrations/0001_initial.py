@@ -92,6 +92,7 @@ class Migration(migrations.Migration):
                     ),
                 ),
                 ("key", models.BinaryField()),
+                ("secret_key_mark", models.CharField(blank=True, max_length=16)),
                 ("public_url", models.CharField(blank=True, max_length=300)),
             ],
         ),
@@ -121,7 +122,16 @@ class Migration(migrations.Migration):
                 ("name", models.CharField(max_length=60, unique=True)),
                 ("hash", models.CharField(max_length=64, unique=True)),
                 ("reads", models.BooleanField(default=False)),
+                ("collects", models.BooleanField(default=False)),
                 ("created_at", models.FloatField()),
+            ],
+        ),
+        migrations.CreateModel(
+            name="Machine",
+            fields=[
+                ("name", models.CharField(max_length=255, primary_key=True, serialize=False)),
+                ("seen_at", models.FloatField()),
+                ("skew_s", models.IntegerField(default=0)),
             ],
         ),
         migrations.CreateModel(
