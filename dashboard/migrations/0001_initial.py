@@ -30,6 +30,7 @@ class Migration(migrations.Migration):
                 ("unwatched_from", models.FloatField(null=True)),
                 ("unwatched_to", models.FloatField(null=True)),
                 ("revision", models.BigIntegerField(default=0)),
+                ("history_stamp", models.BigIntegerField(default=0)),
             ],
             options={
                 "ordering": ["slug"],
@@ -397,6 +398,94 @@ class Migration(migrations.Migration):
             ],
         ),
         migrations.CreateModel(
+            name="Incident",
+            fields=[
+                (
+                    "id",
+                    models.BigAutoField(
+                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
+                    ),
+                ),
+                ("kind", models.CharField(max_length=12)),
+                ("quota", models.TextField(default="")),
+                ("title", models.TextField()),
+                ("started_at", models.FloatField()),
+                ("last_refused_at", models.FloatField()),
+                ("ended_at", models.FloatField(null=True)),
+                ("recovered", models.BooleanField(default=False)),
+                ("lifts_at", models.FloatField(null=True)),
+                ("refusals", models.BigIntegerField(default=0)),
+                ("imported", models.BooleanField(default=False)),
+                ("acknowledged_by", models.CharField(blank=True, max_length=150)),
+                ("acknowledged_at", models.FloatField(null=True)),
+                ("holds_until", models.FloatField(default=0)),
+                ("evidence", models.JSONField(null=True)),
+                ("evidence_at", models.FloatField(null=True)),
+                ("evidence_stale", models.BooleanField(default=True)),
+                (
+                    "account",
+                    models.ForeignKey(
+                        null=True,
+                        on_delete=django.db.models.deletion.CASCADE,
+                        related_name="+",
+                        to="dashboard.account",
+                    ),
+                ),
+                (
+                    "api",
+                    models.ForeignKey(
+                        db_index=False,
+                        on_delete=django.db.models.deletion.CASCADE,
+                        related_name="incidents",
+                        to="dashboard.api",
+                    ),
+                ),
+                (
+                    "endpoint",
+                    models.ForeignKey(
+                        null=True,
+                        on_delete=django.db.models.deletion.CASCADE,
+                        related_name="+",
+                        to="dashboard.endpoint",
+                    ),
+                ),
+                (
+                    "merged_into",
+                    models.ForeignKey(
+                        null=True,
+                        on_delete=django.db.models.deletion.CASCADE,
+                        related_name="+",
+                        to="dashboard.incident",
+                    ),
+                ),
+            ],
+        ),
+        migrations.CreateModel(
+            name="IncidentNote",
+            fields=[
+                (
+                    "id",
+                    models.BigAutoField(
+                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
+                    ),
+                ),
+                ("author", models.CharField(max_length=150)),
+                ("at", models.FloatField()),
+                ("text", models.TextField()),
+                (
+                    "incident",
+                    models.ForeignKey(
+                        on_delete=django.db.models.deletion.CASCADE,
+                        related_name="notes",
+                        to="dashboard.incident",
+                    ),
+                ),
+            ],
+            options={
+                "ordering": ["at", "pk"],
+            },
+        ),
+        migrations.CreateModel(
             name="LastRefusal",
             fields=[
                 (
@@ -685,6 +774,75 @@ class Migration(migrations.Migration):
                         on_delete=django.db.models.deletion.DO_NOTHING,
                         related_name="+",
                         to="dashboard.quota",
+                    ),
+                ),
+            ],
+        ),
+        migrations.CreateModel(
+            name="RefusalRun",
+            fields=[
+                (
+                    "id",
+                    models.BigAutoField(
+                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
+                    ),
+                ),
+                ("kind", models.CharField(max_length=12)),
+                ("quota", models.TextField()),
+                ("quota_id", models.BigIntegerField()),
+                ("first_at", models.FloatField()),
+                ("last_at", models.FloatField()),
+                ("lifts_at", models.FloatField(null=True)),
+                ("refusals", models.BigIntegerField()),
+                ("imported", models.BooleanField()),
+                ("newest_id", models.BigIntegerField()),
+                ("accepted_at", models.FloatField(null=True)),
+                (
+                    "account",
+                    models.ForeignKey(
+                        db_constraint=False,
+                        db_index=False,
+                        on_delete=django.db.models.deletion.DO_NOTHING,
+                        related_name="+",
+                        to="dashboard.account",
+                    ),
+                ),
+                (
+                    "api",
+                    models.ForeignKey(
+                        db_constraint=False,
+                        db_index=False,
+                        on_delete=django.db.models.deletion.DO_NOTHING,
+                        related_name="+",
+                        to="dashboard.api",
+                    ),
+                ),
+                (
+                    "client",
+                    models.ForeignKey(
+                        db_constraint=False,
+                        db_index=False,
+                        on_delete=django.db.models.deletion.DO_NOTHING,
+                        related_name="+",
+                        to="dashboard.client",
+                    ),
+                ),
+                (
+                    "endpoint",
+                    models.ForeignKey(
+                        db_constraint=False,
+                        db_index=False,
+                        on_delete=django.db.models.deletion.DO_NOTHING,
+                        related_name="+",
+                        to="dashboard.endpoint",
+                    ),
+                ),
+                (
+                    "incident",
+                    models.ForeignKey(
+                        on_delete=django.db.models.deletion.CASCADE,
+                        related_name="runs",
+                        to="dashboard.incident",
                     ),
                 ),
             ],
@@ -1026,6 +1184,22 @@ class Migration(migrations.Migration):
             model_name="failedcall",
             index=models.Index(fields=["api", "started_at"], name="failed_call_time"),
         ),
+        migrations.AddIndex(
+            model_name="incident",
+            index=models.Index(fields=["api", "holds_until"], name="incident_time"),
+        ),
+        migrations.AddIndex(
+            model_name="incident",
+            index=models.Index(
+                condition=models.Q(("ended_at", None)), fields=["api"], name="incident_open"
+            ),
+        ),
+        migrations.AddIndex(
+            model_name="incident",
+            index=models.Index(
+                condition=models.Q(("evidence_stale", True)), fields=["api"], name="incident_stale"
+            ),
+        ),
         migrations.AddConstraint(
             model_name="poll",
             constraint=models.UniqueConstraint(fields=("api", "name"), name="poll_name"),
@@ -1037,6 +1211,10 @@ class Migration(migrations.Migration):
         migrations.AddConstraint(
             model_name="quota",
             constraint=models.UniqueConstraint(fields=("api", "name"), name="quota_name"),
+        ),
+        migrations.AddIndex(
+            model_name="refusalrun",
+            index=models.Index(fields=["api", "newest_id"], name="refusal_run_newest"),
         ),
         migrations.AddIndex(
             model_name="storedcall",
