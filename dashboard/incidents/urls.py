@@ -1,3 +1,5 @@
-from django.urls import URLPattern
+from django.urls import path
 
-urlpatterns: list[URLPattern] = []
+from dashboard.incidents import views
+
+urlpatterns = [path("incidents/<int:pk>", views.incident_page, name="incident")]

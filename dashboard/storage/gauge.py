@@ -9,6 +9,7 @@ from collector.call import Kind
 from collector.limit import Limit
 from collector.providers import Advice
 from dashboard.analysis.counting import counting_grain, covers
+from dashboard.analysis.forecast import Forecast
 from dashboard.analysis.gauge import NEAR_SHARE, WORST_FIRST, Level
 from dashboard.analysis.grains import MINUTE
 from dashboard.storage.aliases import Names
@@ -24,6 +25,11 @@ class Gauge:
     endpoint: Endpoint | None  # None: it is not one endpoint's alone
     level: Level
     limit: Limit | None = None  # what it is counted against, if it is counted
+    also_counted: Limit | None = None  # of a reported quota that not every call reports
+    carried: float = 0  # the part of its use that we have counted since it was reported
+    opened_at: float | None = None  # when its window was first read, if it was still unused then
+    forecast: Forecast | None = None  # None: its window is short, slides or has no known limit
+    keeps_coming_near: bool = False  # of a short window
     recent_peak: float | None = None  # the largest share used in the last few minutes
     refusal: LastRefusal | None = None  # the latest, if it is recent or still holds
 
@@ -79,7 +85,8 @@ class Gauge:
 
     @property
     def soft(self) -> bool:
-        return self.limit is not None and self.api.plan in self.limit.soft_on
+        limit = self.limit or self.also_counted
+        return limit is not None and self.api.plan in limit.soft_on
 
     @property
     def advice(self) -> Advice:

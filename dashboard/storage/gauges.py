@@ -4,23 +4,26 @@ from collections import Counter, defaultdict
 from collections.abc import Mapping
 from dataclasses import replace
 
-from django.db.models import Max, Q
+from django.db.models import Q
 
 from collector.limit import Limit
 from dashboard.analysis.counting import size_of, window_at
 from dashboard.analysis.gauge import Latest, Level, counted_level, reported_level
-from dashboard.analysis.grains import DAY, HOUR, MINUTE, floor_to
-from dashboard.analysis.windows import Window
+from dashboard.analysis.grains import DAY, HOUR, MINUTE, QUARTER, ceil_to
+from dashboard.analysis.windows import JITTER_S, Window
 from dashboard.storage.aliases import Names
 from dashboard.storage.counted import Owner, used_now
 from dashboard.storage.coverage import is_covered
+from dashboard.storage.forecasts import add_forecasts, add_recent_peaks
 from dashboard.storage.gauge import Gauge
 from dashboard.storage.limits import limits_of
 from dashboard.storage.models import Quota, QuotaPeak
-from dashboard.storage.refusals import RECENT_S, apply_refusals
+from dashboard.storage.refusals import apply_refusals
+from dashboard.storage.usage import usage_total
 from dashboard.storage.windows import windows_between
 
 PLAIN_QUOTA = "requests"  # a name that adds nothing to an endpoint's
+UNUSED_SHARE = 0.01  # a window with no more than this used has only just opened
 
 
 def gauges_of(names: Names, now: float, *, active_only: bool = False) -> list[Gauge]:
@@ -37,8 +40,11 @@ def gauges_of(names: Names, now: float, *, active_only: bool = False) -> list[Ga
     reported = _reported(names, [row for row in ordered if not row.counted], limits, now)
     counted = _counted(names, [row for row in ordered if row.counted], limits, now)
     gauges = _overridden(reported, counted)
-    _add_recent_peaks(gauges, now)
+    for gauge in gauges:
+        _carry_forward(names, gauge, now)
+    add_recent_peaks(api, gauges, now)
     apply_refusals(names, gauges, now)
+    add_forecasts(api, gauges, now)
     return sorted(gauges, key=lambda gauge: gauge.risk)
 
 
@@ -49,14 +55,14 @@ def _owner(names: Names, row: Quota) -> Owner:
     )
 
 
-def _title(row: Quota, endpoint: object) -> str:
+def title_of(row: Quota, endpoint: object) -> str:
     name = f"{row.quota} ({row.scope})" if row.scope else row.quota
     if not endpoint:
         return name
     return str(endpoint) if name == PLAIN_QUOTA else f"{endpoint}: {name}"
 
 
-def _join_rows(names: Names, rows: list[Quota]) -> list[tuple[list[Quota], Owner]]:
+def join_rows(names: Names, rows: list[Quota]) -> list[tuple[list[Quota], Owner]]:
     """Rows that are one counter, with its owner."""
     # Where an API does not say, endpoints with one limit share a counter until seen not to.
     apart = {(row.quota, row.limit) for row in rows if row.per_endpoint}
@@ -89,23 +95,26 @@ def _reported(
     for quota_id, window in windows_between(names.api, now, None):
         open_windows[quota_id].append(window)
     gauges = []
-    for members, (account, endpoint) in _join_rows(names, rows):
+    for members, (account, endpoint) in join_rows(names, rows):
         last = members[0]
         windows = [
             w for row in members for w in open_windows[row.pk] if w.limit == (last.limit or 0)
         ]
         latest = latest_reading(last)
-        if latest.limit is None and (published := limits.get(last.quota)):
+        published = limits.get(last.quota)
+        if latest.limit is None and published:
             size = size_of(published, names.api.plan, endpoint.name if endpoint else None)
             latest = replace(latest, limit=size if size and size >= latest.remaining else None)
         gauges.append(
             Gauge(
                 api=names.api,
                 rows=members,
-                title=_title(last, last.route or endpoint),
+                title=title_of(last, last.route or endpoint),
                 account=account,
                 endpoint=endpoint,
                 level=reported_level(latest, windows, now),
+                also_counted=published if _same_counter(published, last, endpoint) else None,
+                opened_at=_opened_at(latest, windows),
             )
         )
     namesakes = Counter((gauge.account, gauge.title) for gauge in gauges)
@@ -113,6 +122,23 @@ def _reported(
         if namesakes[gauge.account, gauge.title] > 1 and gauge.level.limit:
             gauge.title += f" (limit {gauge.level.limit:,.0f})"
     return gauges
+
+
+def _same_counter(limit: Limit | None, row: Quota, endpoint: object) -> bool:
+    """Whether a count by the clock can go on from where a reading left off."""
+    if limit is None or limit.sliding or row.scope:
+        return False
+    return limit.per_account and limit.per_endpoint == bool(endpoint)
+
+
+def _opened_at(latest: Latest, windows: list[Window]) -> float | None:
+    unused = (
+        window.highest_at
+        for window in windows
+        if abs(window.reset - (latest.reset_at or 0)) <= JITTER_S
+        and window.highest >= window.limit - max(1, UNUSED_SHARE * window.limit)
+    )
+    return min(unused, default=None)
 
 
 def latest_reading(row: Quota) -> Latest:
@@ -157,7 +183,7 @@ def _counted(
             Gauge(
                 api=api,
                 rows=members,
-                title=_title(members[0], owner.endpoint),
+                title=title_of(members[0], owner.endpoint),
                 account=owner.account,
                 endpoint=owner.endpoint,
                 level=level,
@@ -175,6 +201,8 @@ def _overridden(reported: list[Gauge], counted: list[Gauge]) -> list[Gauge]:
         rival = rivals.get((gauge.quota, gauge.account, gauge.endpoint))
         if rival is None:
             gauges.append(gauge)
+        elif rival.also_counted:
+            rival.rows += gauge.rows
         elif not rival.in_use and _calls_came_without_readings(gauge, rival):
             gauges[gauges.index(rival)] = gauge
     return gauges
@@ -187,12 +215,20 @@ def _calls_came_without_readings(counted: Gauge, reported: Gauge) -> bool:
     return peaks.filter(at__gt=(reported.read_at or 0) + (counted.window_s or 0)).exists()
 
 
-def _add_recent_peaks(gauges: list[Gauge], now: float) -> None:
-    if not gauges:
+def _carry_forward(names: Names, gauge: Gauge, now: float) -> None:
+    """Add our calls since to a figure that is reported only now and then, as by a poll."""
+    limit, level = gauge.also_counted, gauge.level
+    if limit is None or gauge.read_at is None:
         return
-    recent = QuotaPeak.objects.filter(
-        api=gauges[0].api, grain=MINUTE, at__range=(floor_to(now - RECENT_S, MINUTE), now)
-    )
-    peaks = dict(recent.exclude(share=None).values_list("quota").annotate(Max("share")))
-    for gauge in gauges:
-        gauge.recent_peak = max((peaks[pk] for pk in gauge.ids if pk in peaks), default=None)
+    start, reset_at = window_at(limit, now)
+    if level.used is not None:
+        start, reset_at = gauge.read_at + 1e-3, level.reset_at or reset_at
+    elif gauge.in_use:
+        return  # with no limit, there is no use to add to
+    counted = replace(gauge, limit=limit)
+    end = min(ceil_to(now + 1, QUARTER), reset_at or float("inf"))
+    since = usage_total(names, start, end, counted.calls_under(names))
+    if amount := since.weight if limit.weighted else since.calls:
+        used = round((level.used or 0) + amount, 3)
+        gauge.limit, gauge.carried = limit, 0 if level.used is None else amount
+        gauge.level = counted_level(used, level.limit, reset_at, soft=gauge.soft)

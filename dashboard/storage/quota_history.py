@@ -117,16 +117,27 @@ def spenders(
 ) -> dict[tuple[Client, Endpoint], Spend]:
     """Who spent it, in whole quarter-hours."""
     start, end = floor_to(start, QUARTER), ceil_to(end, QUARTER)
-    if limit := gauge.limit:
-        usage = usage_by(
-            names, start, end, ("client", "endpoint"), gauge.calls_under(names), latency=False
-        )
-        return {
-            (client, endpoint): Spend(t.calls, t.refused, t.weight if limit.weighted else t.calls)
-            for (client, endpoint), t in usage.items()
-        }
+    if limit := gauge.limit or gauge.also_counted:
+        return counted_spenders(names, gauge.calls_under(names), limit.weighted, start, end)
+    return reported_spenders(names, gauge.ids, start, end)
+
+
+def counted_spenders(
+    names: Names, only: Only, weighted: bool, start: float, end: float
+) -> dict[tuple[Client, Endpoint], Spend]:
+    usage = usage_by(names, start, end, ("client", "endpoint"), only, latency=False)
+    return {
+        (client, endpoint): Spend(t.calls, t.refused, t.weight if weighted else t.calls)
+        for (client, endpoint), t in usage.items()
+    }
+
+
+def reported_spenders(
+    names: Names, quota_ids: Iterable[int], start: int, end: int
+) -> dict[tuple[Client, Endpoint], Spend]:
+    """Both times are on a quarter-hour."""
     spends: dict[tuple[Client, Endpoint], Spend] = defaultdict(Spend)
-    rows = QuotaSpend.objects.filter(_buckets(start, end), api=names.api, quota__in=gauge.ids)
+    rows = QuotaSpend.objects.filter(_buckets(start, end), api=names.api, quota__in=quota_ids)
     for client, endpoint, calls, refused, amount, uncosted in rows.values_list(
         "client", "endpoint"
     ).annotate(Sum("calls"), Sum("refused"), Sum("spend"), Sum("uncosted")):
@@ -137,7 +148,7 @@ def spenders(
 
 def unseen_between(names: Names, gauge: Gauge, start: float, end: float, now: float) -> float:
     """Use that we did not see, in the windows that were read in the range."""
-    if gauge.limit:
+    if gauge.limit or gauge.also_counted:
         return 0
     rows = windows_between(names.api, start, None, gauge.ids)
     windows = join_jittered(w for _, w in rows if w.lowest_at >= start and w.highest_at < end)

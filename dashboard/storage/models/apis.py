@@ -26,6 +26,7 @@ class Api(models.Model):
     unwatched_from = models.FloatField(null=True)
     unwatched_to = models.FloatField(null=True)
     revision = models.BigIntegerField(default=0)
+    history_stamp = models.BigIntegerField(default=0)  # changes when late calls change the past
 
     objects = ApiQuerySet.as_manager()
 
