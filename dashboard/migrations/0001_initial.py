@@ -145,6 +145,21 @@ class Migration(migrations.Migration):
             ],
         ),
         migrations.CreateModel(
+            name="UnwatchedHost",
+            fields=[
+                (
+                    "id",
+                    models.BigAutoField(
+                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
+                    ),
+                ),
+                ("origin", models.CharField(max_length=300, unique=True)),
+                ("client", models.CharField(max_length=64)),
+                ("calls", models.BigIntegerField(default=0)),
+                ("seen_at", models.FloatField(default=0)),
+            ],
+        ),
+        migrations.CreateModel(
             name="Account",
             fields=[
                 (
@@ -903,6 +918,59 @@ class Migration(migrations.Migration):
             ],
         ),
         migrations.CreateModel(
+            name="Source",
+            fields=[
+                (
+                    "id",
+                    models.BigAutoField(
+                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
+                    ),
+                ),
+                ("way_in", models.CharField(max_length=8)),
+                ("client", models.CharField(max_length=64)),
+                ("seen_at", models.FloatField(default=0)),
+                ("live_from", models.FloatField(null=True)),
+                ("live_until", models.FloatField(null=True)),
+                ("skew_s", models.FloatField(default=0)),
+                ("dropped", models.BigIntegerField(default=0)),
+                ("to_proxy", models.BigIntegerField(default=0)),
+                ("hooked", models.BigIntegerField(default=0)),
+                ("invalid", models.BigIntegerField(default=0)),
+                ("last_fault", models.TextField(blank=True)),
+            ],
+            options={
+                "constraints": [
+                    models.UniqueConstraint(fields=("way_in", "client"), name="source_name")
+                ],
+            },
+        ),
+        migrations.CreateModel(
+            name="SpanFeed",
+            fields=[
+                (
+                    "id",
+                    models.BigAutoField(
+                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
+                    ),
+                ),
+                ("client", models.CharField(max_length=64)),
+                ("seen_at", models.FloatField(default=0)),
+                ("recorded_at", models.FloatField(null=True)),
+                ("headers_at", models.FloatField(null=True)),
+                ("sampled_at", models.FloatField(null=True)),
+                ("hooked_at", models.FloatField(null=True)),
+                (
+                    "api",
+                    models.ForeignKey(
+                        db_index=False,
+                        on_delete=django.db.models.deletion.CASCADE,
+                        related_name="+",
+                        to="dashboard.api",
+                    ),
+                ),
+            ],
+        ),
+        migrations.CreateModel(
             name="StoredCall",
             fields=[
                 (
@@ -1215,6 +1283,10 @@ class Migration(migrations.Migration):
         migrations.AddIndex(
             model_name="refusalrun",
             index=models.Index(fields=["api", "newest_id"], name="refusal_run_newest"),
+        ),
+        migrations.AddConstraint(
+            model_name="spanfeed",
+            constraint=models.UniqueConstraint(fields=("api", "client"), name="span_feed_name"),
         ),
         migrations.AddIndex(
             model_name="storedcall",
