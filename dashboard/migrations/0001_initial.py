@@ -11,6 +11,21 @@ class Migration(migrations.Migration):
 
     operations = [
         migrations.CreateModel(
+            name="AlertGroup",
+            fields=[
+                (
+                    "id",
+                    models.BigAutoField(
+                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
+                    ),
+                ),
+                ("key", models.CharField(max_length=32)),
+                ("topic", models.CharField(max_length=63)),
+                ("due_at", models.FloatField()),
+                ("closed_at", models.FloatField(db_index=True, null=True)),
+            ],
+        ),
+        migrations.CreateModel(
             name="Api",
             fields=[
                 (
@@ -160,6 +175,79 @@ class Migration(migrations.Migration):
             ],
         ),
         migrations.CreateModel(
+            name="Alert",
+            fields=[
+                (
+                    "id",
+                    models.BigAutoField(
+                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
+                    ),
+                ),
+                (
+                    "rule",
+                    models.CharField(
+                        choices=[
+                            ("refused", "Being refused"),
+                            ("used_up", "Used up"),
+                            ("forecast", "Forecast to run out"),
+                            ("near", "Near the limit"),
+                            ("lowered", "Limit lowered"),
+                            ("errors", "Jump in errors"),
+                            ("silent", "Collector silent"),
+                            ("poll", "Poll failing"),
+                            ("unrecorded", "Calls not recorded"),
+                        ],
+                        max_length=12,
+                    ),
+                ),
+                ("subject", models.TextField()),
+                ("quota", models.TextField(blank=True)),
+                ("quota_title", models.TextField(blank=True)),
+                (
+                    "state",
+                    models.CharField(
+                        choices=[
+                            ("pending", "Pending"),
+                            ("firing", "Firing"),
+                            ("resolved", "Resolved"),
+                        ],
+                        db_index=True,
+                        max_length=8,
+                    ),
+                ),
+                ("critical", models.BooleanField(default=False)),
+                ("no_data", models.BooleanField(default=False)),
+                ("title", models.TextField()),
+                ("detail", models.TextField()),
+                ("path", models.TextField()),
+                ("incident_id", models.BigIntegerField(null=True)),
+                ("resets_at", models.FloatField(null=True)),
+                ("ending", models.TextField(blank=True)),
+                ("started_at", models.FloatField()),
+                ("fired_at", models.FloatField(null=True)),
+                ("clear_since", models.FloatField(null=True)),
+                ("resolved_at", models.FloatField(null=True)),
+                (
+                    "group",
+                    models.ForeignKey(
+                        null=True,
+                        on_delete=django.db.models.deletion.CASCADE,
+                        related_name="alerts",
+                        to="dashboard.alertgroup",
+                    ),
+                ),
+                (
+                    "api",
+                    models.ForeignKey(
+                        null=True,
+                        on_delete=django.db.models.deletion.SET_NULL,
+                        related_name="+",
+                        to="dashboard.api",
+                    ),
+                ),
+            ],
+        ),
+        migrations.CreateModel(
             name="Account",
             fields=[
                 (
@@ -302,6 +390,55 @@ class Migration(migrations.Migration):
                         on_delete=django.db.models.deletion.CASCADE,
                         related_name="declared_limits",
                         to="dashboard.api",
+                    ),
+                ),
+            ],
+        ),
+        migrations.CreateModel(
+            name="Delivery",
+            fields=[
+                (
+                    "id",
+                    models.BigAutoField(
+                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
+                    ),
+                ),
+                ("event", models.CharField(max_length=8)),
+                ("message", models.JSONField()),
+                (
+                    "state",
+                    models.CharField(
+                        choices=[
+                            ("waiting", "Waiting"),
+                            ("sent", "Sent"),
+                            ("failed", "Failed"),
+                            ("dropped", "Dropped"),
+                        ],
+                        db_index=True,
+                        default="waiting",
+                        max_length=8,
+                    ),
+                ),
+                ("attempts", models.IntegerField(default=0)),
+                ("error", models.TextField(blank=True)),
+                ("created_at", models.FloatField()),
+                ("next_at", models.FloatField()),
+                ("sent_at", models.FloatField(null=True)),
+                (
+                    "channel",
+                    models.ForeignKey(
+                        on_delete=django.db.models.deletion.CASCADE,
+                        related_name="deliveries",
+                        to="dashboard.channel",
+                    ),
+                ),
+                (
+                    "group",
+                    models.ForeignKey(
+                        null=True,
+                        on_delete=django.db.models.deletion.CASCADE,
+                        related_name="deliveries",
+                        to="dashboard.alertgroup",
                     ),
                 ),
             ],
@@ -918,6 +1055,48 @@ class Migration(migrations.Migration):
             ],
         ),
         migrations.CreateModel(
+            name="Silence",
+            fields=[
+                (
+                    "id",
+                    models.BigAutoField(
+                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
+                    ),
+                ),
+                ("quota", models.CharField(blank=True, max_length=300)),
+                (
+                    "rule",
+                    models.CharField(
+                        blank=True,
+                        choices=[
+                            ("refused", "Being refused"),
+                            ("used_up", "Used up"),
+                            ("forecast", "Forecast to run out"),
+                            ("near", "Near the limit"),
+                            ("lowered", "Limit lowered"),
+                            ("errors", "Jump in errors"),
+                            ("silent", "Collector silent"),
+                            ("poll", "Poll failing"),
+                            ("unrecorded", "Calls not recorded"),
+                        ],
+                        max_length=12,
+                    ),
+                ),
+                ("ends_at", models.FloatField()),
+                ("reason", models.CharField(max_length=300)),
+                ("author", models.CharField(max_length=150)),
+                (
+                    "api",
+                    models.ForeignKey(
+                        null=True,
+                        on_delete=django.db.models.deletion.CASCADE,
+                        related_name="+",
+                        to="dashboard.api",
+                    ),
+                ),
+            ],
+        ),
+        migrations.CreateModel(
             name="Source",
             fields=[
                 (
@@ -1035,6 +1214,35 @@ class Migration(migrations.Migration):
                     ),
                 ),
             ],
+        ),
+        migrations.CreateModel(
+            name="Thresholds",
+            fields=[
+                (
+                    "id",
+                    models.BigAutoField(
+                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
+                    ),
+                ),
+                ("quota", models.CharField(blank=True, max_length=300)),
+                ("near_percent", models.FloatField(null=True)),
+                ("refusals", models.IntegerField(null=True)),
+                ("critical_minutes", models.FloatField(null=True)),
+                ("error_percent", models.FloatField(null=True)),
+                ("hold_minutes", models.FloatField(null=True)),
+                ("keep_minutes", models.FloatField(null=True)),
+                (
+                    "api",
+                    models.ForeignKey(
+                        on_delete=django.db.models.deletion.CASCADE,
+                        related_name="thresholds",
+                        to="dashboard.api",
+                    ),
+                ),
+            ],
+            options={
+                "ordering": ["quota"],
+            },
         ),
         migrations.CreateModel(
             name="Upload",
@@ -1291,5 +1499,9 @@ class Migration(migrations.Migration):
         migrations.AddIndex(
             model_name="storedcall",
             index=models.Index(fields=["api", "started_at"], name="call_time"),
+        ),
+        migrations.AddConstraint(
+            model_name="thresholds",
+            constraint=models.UniqueConstraint(fields=("api", "quota"), name="thresholds_scope"),
         ),
     ]
