@@ -6,26 +6,27 @@ from django.utils.http import content_disposition_header
 from django.views.decorators.http import require_GET
 
 from dashboard.pages.ranges import read_range
-from dashboard.pages.tables import chosen_names, only_of
+from dashboard.pages.tables import chosen_names
 from dashboard.reports.formats import to_csv
+from dashboard.reports.names import ReportNames
 from dashboard.reports.usage import GROUPS, Report
-from dashboard.storage.aliases import Names
 from dashboard.storage.models import Api
 from dashboard.wording import local
 
 
 @require_GET
 def usage_csv(request: HttpRequest) -> HttpResponse:
-    apis, only = list(Api.objects.all()), None
+    apis, filters = list(Api.objects.all()), {}
     if slug := request.GET.get("api"):
-        names = Names(get_object_or_404(Api, slug=slug))
-        apis, only = [names.api], only_of(names, chosen_names(request, names))
+        names = ReportNames(get_object_or_404(Api, slug=slug))
+        apis, chosen = [names.api], chosen_names(request, names)
+        filters = {sort: [names.shown(sort, name.pk)] for sort, name in chosen.items()}
     shown = read_range(request, apis, time.time())
     if shown.fault:
         return HttpResponse(shown.fault, content_type="text/plain; charset=utf-8", status=400)
     period = shown.period
     by = [group for group in GROUPS if group in request.GET.get("by", "api,endpoint").split(",")]
-    report = Report(period.start, period.end, period.zone, by, apis, only)
+    report = Report(period.start, period.end, period.zone, by, apis, filters)
     days = f"{local(period.start):%Y-%m-%d}-to-{local(period.end - 1):%Y-%m-%d}"
     return HttpResponse(
         to_csv(report.columns, report.rows()).encode("utf-8-sig"),

@@ -1,72 +1,124 @@
-"""The rows of a usage report. The page and the command both come here."""
+"""The rows of a usage report. The page, the command and the JSON API all come here."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from datetime import date, datetime, timedelta, tzinfo
-from itertools import pairwise
-from math import inf
-from typing import Any
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from datetime import tzinfo
+from functools import cached_property
 
-from dashboard.analysis.period import day_start, days_between
-from dashboard.storage.aliases import Names
-from dashboard.storage.models import Api, Name
-from dashboard.storage.usage import Only, Totals, usage_by
+from dashboard.analysis.period import Span, days_between
+from dashboard.analysis.report_ranges import clipped, day_at, length_s, period_before, span_of
+from dashboard.reports.lines import FIGURES, Line, Row, grouped
+from dashboard.reports.names import SORTS, Filters, ReportNames
+from dashboard.reports.peaks import CountedPeaks
+from dashboard.storage.coverage import gaps_between
+from dashboard.storage.models import Api
+from dashboard.storage.usage import Totals, usage_by
 
-GROUPS = ("api", "endpoint", "client", "account", "day")
-FIGURES = ("calls", "refused", "errors", "share", "peak_use", "p50_ms", "p95_ms")
+__all__ = ["FIGURES", "GROUPS", "Report", "Row"]
 
-Row = dict[str, Any]
+GROUPS = ("api", *SORTS, "day")
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Report:
+    """A range that starts and ends on quarter-hours is read from rollups, which are never pruned.
+
+    `filters` keeps the calls that have one of the given names of each sort.
+    """
+
     start: float
     end: float
     zone: tzinfo
     by: Sequence[str]
     apis: Sequence[Api]
-    only: Only | None = None
+    filters: Filters = field(default_factory=dict)
+    now: float = field(default_factory=lambda: time.time())
 
     @property
     def columns(self) -> list[str]:
         return [*self.by, *FIGURES]
 
+    @property
+    def span(self) -> Span:
+        return self.start, self.end
+
+    @property
+    def before(self) -> Span | None:
+        return period_before(self.span, self.zone, self.now)
+
+    @cached_property
+    def sources(self) -> list["Source"]:
+        sources = (Source(self, api) for api in self.apis)
+        return [source for source in sources if all(source.only.values())]
+
     def rows(self) -> list[Row]:
-        sorts = [group for group in self.by if group not in ("api", "day")]
-        groups: dict[tuple[str, ...], Totals] = {}
-        for api in self.apis:
-            names = Names(api)
-            for day, start, end in self._spans(api):
-                for key, totals in usage_by(names, start, end, sorts, self.only).items():
-                    named: dict[str, Name] = dict(zip(sorts, key, strict=True))
-                    values = {"api": api.slug, "day": day, **named}
-                    group = tuple(str(values[group]) for group in self.by)
-                    groups.setdefault(group, Totals()).add(totals)
-        everything = sum(totals.calls for totals in groups.values())
-        return [
-            {**dict(zip(self.by, group, strict=True)), **_figures(totals, everything)}
-            for group, totals in sorted(groups.items())
-        ]
+        [lines] = self.tables(self.by)
+        return [line.row() for line in lines]
 
-    def _spans(self, api: Api) -> Iterator[tuple[date | None, float, float]]:
-        if "day" not in self.by:
-            yield None, self.start, self.end
+    def tables(self, *groupings: Sequence[str]) -> list[list[Line]]:
+        """The lines of each grouping. They are read together, so they agree as calls come in."""
+        parts = {}
+        for daily in {"day" in by for by in groupings}:
+            wanted = {group for by in groupings if ("day" in by) == daily for group in by}
+            sorts = [sort for sort in SORTS if sort in wanted]
+            parts[daily] = [part for source in self.sources for part in source.parts(sorts, daily)]
+        return [grouped(parts["day" in by], by) for by in groupings]
+
+
+class Source:
+    """One API's part in a report."""
+
+    def __init__(self, report: Report, api: Api) -> None:
+        self._report = report
+        self.api = api
+        self.names = ReportNames(api)
+        self.only = self.names.only(report.filters)
+
+    def gaps(self, span: Span) -> list[Span]:
+        return gaps_between(self.api, *span, self._report.now)
+
+    def coverage(self, span: Span | None) -> float:
+        if span is None or (elapsed_s := min(span[1], self._report.now) - span[0]) <= 0:
+            return 0
+        return max(0, 1 - length_s(self.gaps(span)) / elapsed_s)
+
+    def parts(self, sorts: Sequence[str], daily: bool) -> Iterator[Line]:
+        """Lines that each hold one sort of fact, to be added up."""
+        report = self._report
+        peaks = CountedPeaks(self.names, self.only, report.end)
+        last: tuple[Span | None, Mapping[tuple[str, ...], Totals]] = (None, {})
+        for where, span in self._spans(daily):
+            before = period_before(span, report.zone, report.now)
+            covered = self.coverage(span), self.coverage(before)
+            usage = self._usage(span, sorts, latency=True)
+            for key, totals in usage.items():
+                yield Line(where | dict(zip(sorts, key, strict=True)), *covered, totals)
+            if before and covered[1]:
+                earlier = last[1] if before == last[0] else self._usage(before, sorts, False)
+                for key, totals in earlier.items():
+                    names = where | dict(zip(sorts, key, strict=True))
+                    yield Line(names, *covered, counted_before=totals.calls)
+            for owner, share in peaks.within(span):
+                yield Line(where | owner, *covered, Totals(peak=share))
+            last = span, usage
+
+    def _usage(
+        self, span: Span, sorts: Sequence[str], latency: bool
+    ) -> dict[tuple[str, ...], Totals]:
+        usage: dict[tuple[str, ...], Totals] = {}
+        for key, totals in usage_by(self.names, *span, sorts, self.only, latency=latency).items():
+            shown = tuple(map(self.names.shown, sorts, (name.pk for name in key)))
+            usage.setdefault(shown, Totals()).add(totals)
+        return usage
+
+    def _spans(self, daily: bool) -> Iterator[tuple[dict[str, str], Span]]:
+        report, api = self._report, self.api
+        if not daily:
+            yield {"api": api.slug}, report.span
         elif api.first_call_at is not None and api.last_call_at is not None:
-            first = datetime.fromtimestamp(max(self.start, api.first_call_at), self.zone).date()
-            last = datetime.fromtimestamp(min(self.end, api.last_call_at), self.zone).date()
-            for day, following in pairwise(days_between(first, last + timedelta(days=1))):
-                start, end = day_start(day, self.zone), day_start(following, self.zone)
-                yield day, max(start, self.start), min(end, self.end)
-
-
-def _figures(totals: Totals, everything: int) -> Row:
-    p50_ms, p95_ms = (None if ms == inf else ms for ms in (totals.p50_ms, totals.p95_ms))
-    return {
-        "calls": totals.calls,
-        "refused": totals.refused,
-        "errors": totals.errors,
-        "share": round(totals.calls / everything, 4),
-        "peak_use": None if totals.peak is None else round(totals.peak, 4),
-        "p50_ms": p50_ms,
-        "p95_ms": p95_ms,
-    }
+            first = day_at(max(report.start, api.first_call_at), report.zone)
+            last = day_at(min(report.end, api.last_call_at), report.zone)
+            for day in days_between(first, last):
+                for span in clipped([span_of((day, day), report.zone)], report.span):
+                    yield {"api": api.slug, "day": str(day)}, span

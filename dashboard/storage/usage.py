@@ -2,20 +2,23 @@
 
 import operator
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import pairwise
 from typing import Any
 
 from django.db.models import Count, F, Max, Q, QuerySet, Sum
 from django.db.models.functions import Floor
 
-from dashboard.analysis.grains import MINUTE, Piece, coarsest_grain, cover
+from dashboard.analysis.grains import MINUTE, coarsest_grain, cover
 from dashboard.analysis.latency import BOUNDS_MS, LATENCY_COLUMNS, percentile_ms
 from dashboard.analysis.period import Period
 from dashboard.storage.aliases import Names
 from dashboard.storage.models import Api, MinuteTotal, Outcome, StoredCall, Usage
 
 Only = Mapping[str, Sequence[int]]  # such as {"endpoint": the ids of its rows}
+
+BUCKETS_A_QUERY = 900  # SQLite limits a query's parameters
 
 _COUNTS = ("calls", "refused", "errors")
 _ROLLUP_COUNTS = {f"sum_{name}": Sum(name) for name in _COUNTS}
@@ -103,9 +106,8 @@ def usage_by(
 ) -> dict[tuple[Any, ...], Totals]:
     """Totals for each combination of the sorts in `by`: "endpoint", "client", "account"."""
     totals: dict[tuple[Any, ...], Totals] = defaultdict(Totals)
-    for piece in cover(start, end):
-        for row in _grouped(names.api, piece, by, only, latency):
-            totals[tuple(names.of(sort)[row[sort]] for sort in by)].add(Totals.of(row))
+    for row in _grouped(names.api, start, end, by, only, latency):
+        totals[tuple(names.of(sort)[row[sort]] for sort in by)].add(Totals.of(row))
     return dict(totals)
 
 
@@ -113,35 +115,56 @@ def usage_total(names: Names, start: float, end: float, only: Only | None = None
     return usage_by(names, start, end, (), only).get((), Totals())
 
 
+def buckets_between(api: Api, start: float, end: float) -> Q:
+    """The fewest rollups that hold a range, with minutes for what is left at its ends."""
+    # With the API in each term, and not around them, SQLite finds each by the primary key.
+    terms = [
+        Q(api=api, grain=piece.grain or MINUTE, at__gte=piece.start, at__lt=piece.end)
+        for piece in cover(start, end)
+    ]
+    return Q(*terms, _connector=Q.OR) if terms else Q(at__in=[])
+
+
 def _grouped(
-    api: Api, piece: Piece, by: Sequence[str], only: Only | None, latency: bool
+    api: Api, start: float, end: float, by: Sequence[str], only: Only | None, latency: bool
 ) -> Iterator[dict[str, Any]]:
-    rows: QuerySet[Any]
-    if piece.grain is None:
-        rows = calls_between(api, piece.start, piece.end)
-        sums = {**_CALL_COUNTS, **_AMOUNTS, **(_CALL_LATENCY if latency else {})}
-    else:
-        rows = Usage.objects.filter(
-            api=api, grain=piece.grain, at__gte=piece.start, at__lt=piece.end
-        )
+    pieces = cover(start, end)
+    if any(piece.grain for piece in pieces):
+        rollups = narrowed(Usage.objects.filter(buckets_between(api, start, end)), only)
         sums = {**_ROLLUP_COUNTS, **_AMOUNTS, **(_ROLLUP_LATENCY if latency else {})}
-    yield from narrowed(rows, only).values("cost_unit", *by).annotate(**sums)
+        yield from rollups.values("cost_unit", *by).annotate(**sums)
+    for piece in pieces:
+        if piece.grain is None:
+            calls = narrowed(calls_between(api, piece.start, piece.end), only)
+            sums = {**_CALL_COUNTS, **_AMOUNTS, **(_CALL_LATENCY if latency else {})}
+            yield from calls.values("cost_unit", *by).annotate(**sums)
 
 
 def usage_series(api: Api, period: Period, only: Only | None = None) -> list[Totals]:
     """The counts of each bar."""
-    grain = coarsest_grain(period.edges)
-    within = {"api": api, "at__gte": period.start, "at__lt": period.end}
-    rows: QuerySet[Any, Any]
-    if grain != MINUTE:
-        rollups = narrowed(Usage.objects.filter(grain=grain, **within), only)
-        rows = rollups.values("at").annotate(**_ROLLUP_COUNTS)
+    rows: Iterable[Mapping[str, Any]]
+    if coarsest_grain(period.edges) != MINUTE:
+        rows = _rollups_of_bars(api, period, only)
     elif only:
         calls = narrowed(calls_between(api, period.start, period.end), only)
         rows = calls.values(at=Floor(F("started_at") / MINUTE) * MINUTE).annotate(**_CALL_COUNTS)
     else:
-        rows = MinuteTotal.objects.filter(**within).values("at").annotate(**_ROLLUP_COUNTS)
+        minutes = MinuteTotal.objects.filter(api=api, at__gte=period.start, at__lt=period.end)
+        rows = minutes.values("at").annotate(**_ROLLUP_COUNTS)
     bars = [Totals() for _ in range(period.bars)]
     for row in rows:
         bars[period.bar_of(row["at"])].add(Totals.of(row))
     return bars
+
+
+def _rollups_of_bars(api: Api, period: Period, only: Only | None) -> Iterator[dict[str, Any]]:
+    starts: dict[int, list[int]] = defaultdict(list)
+    for edges in pairwise(period.edges):
+        for grain, start, end in cover(*edges):
+            assert grain
+            starts[grain] += range(int(start), int(end), grain)
+    for grain, ats in starts.items():
+        for offset in range(0, len(ats), BUCKETS_A_QUERY):
+            some = ats[offset : offset + BUCKETS_A_QUERY]
+            rows = narrowed(Usage.objects.filter(api=api, grain=grain, at__in=some), only)
+            yield from rows.values("at").annotate(**_ROLLUP_COUNTS)

@@ -1,0 +1,110 @@
+"""A report's figures, and how they add up."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from math import floor, inf
+from typing import Any
+
+from dashboard.analysis.period import Span
+from dashboard.analysis.report_ranges import length_s
+from dashboard.storage.usage import Totals
+
+Row = dict[str, Any]
+
+FIGURES = (
+    *("calls", "refused", "errors", "share", "cost", "cost_unit", "peak_use", "limited_s"),
+    *("p50_ms", "p95_ms", "calls_before", "change", "coverage"),
+)
+COMPARABLE_COVERAGE = 0.95
+MIXED_UNITS = "mixed"
+
+
+@dataclass(slots=True)
+class Line:
+    """What is known of the calls that have some names in common."""
+
+    names: Mapping[str, str]  # by group, such as {"api": "github", "day": "2027-03-01"}
+    coverage: float  # of its least covered API: the share of the time that was collected
+    coverage_before: float
+    totals: Totals = field(default_factory=Totals)
+    counted_before: int = 0
+    limited: set[Span] = field(default_factory=set)
+    share: float = 1
+
+    def add(self, other: "Line") -> None:
+        self.coverage = min(self.coverage, other.coverage)
+        self.coverage_before = min(self.coverage_before, other.coverage_before)
+        self.totals.add(other.totals)
+        self.counted_before += other.counted_before
+        self.limited |= other.limited
+
+    @property
+    def cost(self) -> float | None:
+        costs = self.totals.costs
+        return round(sum(costs.values()), 3) if len(costs) == 1 else None
+
+    @property
+    def cost_unit(self) -> str | None:
+        return MIXED_UNITS if len(self.totals.costs) > 1 else next(iter(self.totals.costs), None)
+
+    @property
+    def limited_s(self) -> float | None:
+        """Unknown where calls were refused, but no incident says for how long."""
+        return None if self.totals.refused and not self.limited else length_s(self.limited)
+
+    @property
+    def calls_before(self) -> int | None:
+        return self.counted_before if self.coverage_before >= COMPARABLE_COVERAGE else None
+
+    @property
+    def change(self) -> float | None:
+        if not self.calls_before or self.coverage < COMPARABLE_COVERAGE:
+            return None
+        return self.totals.calls / self.calls_before - 1
+
+    def row(self) -> Row:
+        totals = self.totals
+        return {
+            **self.names,
+            "calls": totals.calls,
+            "refused": totals.refused,
+            "errors": totals.errors,
+            "share": round(self.share, 4),
+            "cost": _rounded(self.cost, 3),
+            "cost_unit": self.cost_unit,
+            "peak_use": None if totals.peak is None else _rounded_down(totals.peak),
+            "limited_s": _rounded(self.limited_s, 1),
+            "p50_ms": None if totals.p50_ms == inf else totals.p50_ms,
+            "p95_ms": None if totals.p95_ms == inf else totals.p95_ms,
+            "calls_before": self.calls_before,
+            "change": _rounded(self.change, 4),
+            "coverage": _rounded_down(self.coverage),
+        }
+
+
+def _rounded(number: float | None, digits: int) -> float | None:
+    if number is None:
+        return None
+    near = round(number, digits)
+    return int(near) if near % 1 == 0 else near
+
+
+def _rounded_down(share: float) -> float:
+    """So that 1 always means all of it."""
+    return floor(share * 10_000 + 1e-6) / 10_000
+
+
+def grouped(parts: Iterable[Line], by: Sequence[str]) -> list[Line]:
+    """The groups that had calls, in order of name. A part that lacks a name joins none."""
+    groups: dict[tuple[str, ...], Line] = {}
+    for part in parts:
+        if all(group in part.names for group in by):
+            key = tuple(part.names[group] for group in by)
+            if key not in groups:
+                groups[key] = Line(dict(zip(by, key, strict=True)), 1, 1)
+            groups[key].add(part)
+    lines = [groups[key] for key in sorted(groups) if groups[key].totals.calls]
+    everything = sum(line.totals.calls for line in lines)
+    for line in lines:
+        line.share = line.totals.calls / everything
+    return lines

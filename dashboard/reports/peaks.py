@@ -1,0 +1,41 @@
+"""The peaks of the quotas that we count, which no call's own readings hold."""
+
+from collections.abc import Iterator
+
+from django.db.models import Max
+
+from dashboard.analysis.period import Span
+from dashboard.reports.names import ReportNames
+from dashboard.storage.models import Quota, QuotaPeak
+from dashboard.storage.usage import Only, buckets_between
+
+
+class CountedPeaks:
+    """A peak is of a whole counter, so it says nothing of a client or endpoint that shares it."""
+
+    def __init__(self, names: ReportNames, only: Only, end: float) -> None:
+        self._api = names.api
+        quotas = list(Quota.objects.filter(api=names.api, first_at__lt=end))
+        reported = [(row.quota, _owner(names, row)) for row in quotas if not row.counted]
+        overridden = {(quota, *owner.items()) for quota, owner in reported}
+        self._owners = {
+            row.pk: owner
+            for row in quotas
+            if row.counted
+            and all(getattr(row, f"{sort}_id", None) in ids for sort, ids in only.items())
+            and (row.quota, *(owner := _owner(names, row)).items()) not in overridden
+        }
+
+    def within(self, span: Span) -> Iterator[tuple[dict[str, str], float]]:
+        """Whose each counter is, and the largest share of it that was used."""
+        if not self._owners:
+            return
+        peaks = QuotaPeak.objects.filter(buckets_between(self._api, *span)).exclude(share=None)
+        for quota_id, share in peaks.values_list("quota").annotate(Max("share")):
+            if quota_id in self._owners:
+                yield self._owners[quota_id], share
+
+
+def _owner(names: ReportNames, quota: Quota) -> dict[str, str]:
+    ids = {"account": quota.account_id, "endpoint": quota.endpoint_id}
+    return {sort: names.shown(sort, pk) for sort, pk in ids.items() if pk}
