@@ -1,13 +1,16 @@
 import datetime
 
 import django.db.models.deletion
+from django.conf import settings
 from django.db import migrations, models
 
 
 class Migration(migrations.Migration):
     initial = True
 
-    dependencies = []
+    dependencies = [
+        migrations.swappable_dependency(settings.AUTH_USER_MODEL),
+    ]
 
     operations = [
         migrations.CreateModel(
@@ -50,6 +53,22 @@ class Migration(migrations.Migration):
             options={
                 "ordering": ["slug"],
             },
+        ),
+        migrations.CreateModel(
+            name="Change",
+            fields=[
+                (
+                    "id",
+                    models.BigAutoField(
+                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
+                    ),
+                ),
+                ("at", models.FloatField()),
+                ("who", models.TextField()),
+                ("action", models.CharField(max_length=10)),
+                ("thing", models.TextField()),
+                ("fields", models.JSONField()),
+            ],
         ),
         migrations.CreateModel(
             name="Channel",
@@ -158,6 +177,35 @@ class Migration(migrations.Migration):
                 ("missing", models.JSONField(default=list)),
                 ("seen_at", models.FloatField()),
             ],
+        ),
+        migrations.CreateModel(
+            name="SignOn",
+            fields=[
+                (
+                    "id",
+                    models.BigAutoField(
+                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
+                    ),
+                ),
+                ("issuer", models.CharField(max_length=300)),
+                ("client_id", models.CharField(max_length=300)),
+                ("client_secret", models.TextField()),
+                ("allowed", models.JSONField()),
+                (
+                    "role",
+                    models.CharField(
+                        choices=[
+                            ("viewer", "Viewer"),
+                            ("responder", "Responder"),
+                            ("admin", "Admin"),
+                        ],
+                        max_length=10,
+                    ),
+                ),
+            ],
+            options={
+                "verbose_name": "single sign-on",
+            },
         ),
         migrations.CreateModel(
             name="UnwatchedHost",
@@ -545,6 +593,28 @@ class Migration(migrations.Migration):
                         on_delete=django.db.models.deletion.DO_NOTHING,
                         related_name="+",
                         to="dashboard.endpoint",
+                    ),
+                ),
+            ],
+        ),
+        migrations.CreateModel(
+            name="Identity",
+            fields=[
+                (
+                    "id",
+                    models.BigAutoField(
+                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
+                    ),
+                ),
+                ("issuer", models.CharField(max_length=300)),
+                ("subject", models.CharField(max_length=255)),
+                ("address", models.CharField(max_length=254)),
+                (
+                    "user",
+                    models.OneToOneField(
+                        on_delete=django.db.models.deletion.CASCADE,
+                        related_name="identity",
+                        to=settings.AUTH_USER_MODEL,
                     ),
                 ),
             ],
@@ -1459,6 +1529,10 @@ class Migration(migrations.Migration):
         migrations.AddIndex(
             model_name="failedcall",
             index=models.Index(fields=["api", "started_at"], name="failed_call_time"),
+        ),
+        migrations.AddConstraint(
+            model_name="identity",
+            constraint=models.UniqueConstraint(fields=("issuer", "subject"), name="identity_name"),
         ),
         migrations.AddIndex(
             model_name="incident",
