@@ -125,6 +125,12 @@ class ApiForm(forms.Form):
         return api
 
 
+def set_archived(api: Api, archived: bool) -> None:
+    api.archived = archived
+    api.save(update_fields=["archived"])
+    publish_settings()
+
+
 def clean_base_url(text: str) -> str:
     url = text if "://" in text else f"https://{text}"
     try:

@@ -1,0 +1,90 @@
+"""Invite someone, reset a password, change a role, or deactivate."""
+
+from argparse import ArgumentParser, Namespace
+
+from django.conf import settings
+from django.contrib.auth.models import User
+from django.core.management import CommandError
+
+from dashboard.commands.common import say, valid
+from dashboard.setup import people
+from dashboard.storage.installation import public_url
+from dashboard.storage.models.team import Role
+from dashboard.team.changes import logged_as
+from dashboard.wording import duration
+
+DEFAULT_URL = "http://127.0.0.1:8000"
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    actions = parser.add_subparsers(required=True, metavar="ACTION")
+    actions.add_parser("list", help="show everyone").set_defaults(action=_list)
+    for action, summary in (
+        (_invite, "print a one-time link for someone new"),
+        (_reset, "sign someone out, and print a one-time link for a new password"),
+        (_role, "change someone's role"),
+        (_deactivate, "sign someone out, and keep them out"),
+        (_reactivate, "let someone in again"),
+    ):
+        one = actions.add_parser(action.__name__.lstrip("_"), help=summary)
+        one.set_defaults(action=action)
+        one.add_argument("name")
+        if action is _invite:
+            one.add_argument("--role", type=str.lower, choices=Role.values, default="viewer")
+        if action is _role:
+            one.add_argument("role", type=str.lower, choices=Role.values)
+
+
+def run(options: Namespace) -> None:
+    try:
+        with logged_as("quotamark user"):
+            options.action(options)
+    except people.PersonError as fault:
+        raise CommandError(str(fault)) from None
+
+
+def _find(options: Namespace) -> User:
+    if user := User.objects.filter(username__iexact=options.name.strip()).first():
+        return user
+    raise CommandError(f"There is nobody named {options.name}. See: quotamark user list")
+
+
+def _print_link(user: User) -> None:
+    say(
+        f"On this link {user} chooses a password. It works once, for"
+        f" {duration(settings.PASSWORD_RESET_TIMEOUT)}."
+    )
+    if not public_url():
+        say(f"If the pages are not at {DEFAULT_URL}, set QUOTAMARK_PUBLIC_URL or edit the link.")
+    print((public_url() or DEFAULT_URL) + people.password_path(user))
+
+
+def _list(options: Namespace) -> None:
+    for user in User.objects.order_by("username"):
+        print(user, people.held_role(user), people.describe_access(user).lower(), sep="\t")
+
+
+def _invite(options: Namespace) -> None:
+    _print_link(valid(people.InviteForm(vars(options))).save())
+
+
+def _reset(options: Namespace) -> None:
+    people.reset_password(user := _find(options))
+    _print_link(user)
+
+
+def _role(options: Namespace) -> None:
+    people.set_role(user := _find(options), options.role)
+    say(f"{user} now has the role {options.role}.")
+
+
+def _deactivate(options: Namespace) -> None:
+    people.deactivate(user := _find(options))
+    say(f"{user} is deactivated and signed out.")
+
+
+def _reactivate(options: Namespace) -> None:
+    people.reactivate(user := _find(options))
+    say(f"{user} is active.")
+    if not people.signs_on(user) and not user.has_usable_password():
+        _print_link(user)
