@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Self
 
 from collector.call import Batch, Call
-from collector.spool import SPOOL_FILE, Spool
+from collector.spool import Spool
 
 FLUSH_S = 0.2
 IDLE_FLUSH_S = 2.0
@@ -44,7 +44,6 @@ class Outbox:
         self._watched_at_start = set(watched())
         self._unsent: Batch | None = None
         self._spool: Spool | None = None
-        self._spool_inode = 0
         self._failing = False
 
     def __enter__(self) -> Self:
@@ -129,12 +128,9 @@ class Outbox:
         return True
 
     def _open_spool(self) -> Spool:
-        path = self._data_dir / SPOOL_FILE
-        # SQLite would go on writing, unread, to a file that was deleted or replaced.
-        if self._spool is None or not path.exists() or path.stat().st_ino != self._spool_inode:
+        if self._spool is None or not self._spool.is_current():
             self._close_spool()
             self._spool = Spool(self._data_dir)
-            self._spool_inode = path.stat().st_ino
         return self._spool
 
     def _close_spool(self) -> None:

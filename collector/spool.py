@@ -1,6 +1,9 @@
 """A durable queue of encoded batches, between the collectors and the recorder on one machine."""
 
+import logging
+import os
 import sqlite3
+import time
 from pathlib import Path
 
 import msgspec
@@ -8,24 +11,39 @@ import msgspec
 from collector.call import Batch
 
 SPOOL_FILE = "spool.sqlite3"
-MAX_SPOOL_BYTES = 1024**3
+DEFAULT_SPOOL_MB = 1024
 LOCK_WAIT_S = 5
+_DAMAGED = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
+
+log = logging.getLogger(__name__)
 
 
 def decode_batch(encoded: bytes) -> Batch:
     return msgspec.msgpack.decode(encoded, type=Batch)
 
 
+def max_spool_bytes() -> int:
+    text = os.environ.get("QUOTAMARK_SPOOL_MB", "").strip() or str(DEFAULT_SPOOL_MB)
+    if not text.isdecimal() or not int(text):
+        raise ValueError(f"QUOTAMARK_SPOOL_MB is a whole number of megabytes, not {text}.")
+    return int(text) * 1024**2
+
+
 class Spool:
     """For one thread at a time. Every method may raise `sqlite3.Error`; a full spool does too."""
 
-    def __init__(self, data_dir: Path, max_bytes: int = MAX_SPOOL_BYTES) -> None:
+    def __init__(self, data_dir: Path, max_bytes: int | None = None) -> None:
+        self._path = data_dir / SPOOL_FILE
         self._db = sqlite3.connect(
-            data_dir / SPOOL_FILE,
-            timeout=LOCK_WAIT_S,
-            isolation_level=None,
-            check_same_thread=False,
+            self._path, timeout=LOCK_WAIT_S, isolation_level=None, check_same_thread=False
         )
+        try:
+            self._prepare(max_bytes or max_spool_bytes())
+        except BaseException:
+            self._db.close()
+            raise
+
+    def _prepare(self, max_bytes: int) -> None:
         self._db.execute("PRAGMA auto_vacuum = FULL")  # give the disk back after an outage
         self._db.execute("PRAGMA journal_mode = WAL")
         self._db.execute("PRAGMA synchronous = NORMAL")
@@ -34,16 +52,75 @@ class Spool:
         self._db.execute(
             "CREATE TABLE IF NOT EXISTS batch (id INTEGER PRIMARY KEY AUTOINCREMENT, encoded BLOB)"
         )
+        self._inode = self._path.stat().st_ino
+
+    def is_current(self) -> bool:
+        """SQLite would go on, unheard, with a file that was deleted or replaced."""
+        return self._path.exists() and self._path.stat().st_ino == self._inode
 
     def put(self, batch: Batch) -> None:
         self._db.execute("INSERT INTO batch (encoded) VALUES (?)", [msgspec.msgpack.encode(batch)])
 
-    def oldest(self, count: int) -> list[tuple[int, bytes]]:
+    def oldest(self, count: int, enough_bytes: float = float("inf")) -> list[tuple[int, bytes]]:
         """Ids and encoded batches. They stay until they are removed."""
-        return self._db.execute("SELECT * FROM batch ORDER BY id LIMIT ?", [count]).fetchall()
+        found: list[tuple[int, bytes]] = []
+        rows = self._db.execute("SELECT * FROM batch ORDER BY id LIMIT ?", [count])
+        for batch_id, encoded in rows:
+            found.append((batch_id, encoded))
+            if (enough_bytes := enough_bytes - len(encoded)) <= 0:
+                break
+        rows.close()
+        return found
 
     def remove_through(self, batch_id: int) -> None:
         self._db.execute("DELETE FROM batch WHERE id <= ?", [batch_id])
 
+    def waiting(self) -> int:
+        return int(self._db.execute("SELECT count(*) FROM batch").fetchone()[0])
+
     def close(self) -> None:
         self._db.close()
+
+
+class SpoolReader:
+    """The spool's one reader. It moves a damaged spool aside, so that collectors start anew."""
+
+    def __init__(self, data_dir: Path) -> None:
+        self._data_dir = data_dir
+        self._spool: Spool | None = None
+        self.fault: str | None = None  # for the caller to report, and then to clear
+
+    def oldest(self, count: int, enough_bytes: float) -> list[tuple[int, bytes]]:
+        try:
+            if self._spool is None or not self._spool.is_current():
+                self.close()
+                self._spool = Spool(self._data_dir)
+            return self._spool.oldest(count, enough_bytes)
+        except sqlite3.Error as fault:
+            self._recover(fault)
+            return []
+
+    def remove_through(self, batch_id: int) -> None:
+        assert self._spool is not None
+        try:
+            self._spool.remove_through(batch_id)
+        except sqlite3.Error as fault:
+            self._recover(fault)
+
+    def close(self) -> None:
+        if self._spool is not None:
+            self._spool.close()
+            self._spool = None
+
+    def _recover(self, fault: sqlite3.Error) -> None:
+        self.close()
+        if getattr(fault, "sqlite_errorcode", 0) & 0xFF not in _DAMAGED:
+            raise fault
+        aside = f"damaged-{int(time.time())}-{SPOOL_FILE}"
+        for ending in ("-shm", "-wal", ""):  # the log first, or it would be read into the new file
+            if (path := self._data_dir / f"{SPOOL_FILE}{ending}").exists():
+                path.rename(self._data_dir / f"{aside}{ending}")
+        self.fault = (
+            f"The spool was damaged, and the calls in it are not recorded. It is now {aside}."
+        )
+        log.error(self.fault)

@@ -20,18 +20,22 @@ def make_data_dir() -> Path:
 
 
 @contextmanager
-def locked(path: Path, *, wait: bool = True) -> Iterator[None]:
+def locked(path: Path, *, wait: bool = True, shared: bool = False) -> Iterator[None]:
     """Keep other processes out. Without `wait`, raise BlockingIOError if one is in."""
     with path.open("a") as file:
-        fcntl.flock(file, fcntl.LOCK_EX if wait else fcntl.LOCK_EX | fcntl.LOCK_NB)
+        fcntl.flock(
+            file, (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | (0 if wait else fcntl.LOCK_NB)
+        )
         yield
 
 
 def read_secret_key(data_dir: Path) -> str:
     """Django's secret key, made the first time that it is asked for."""
+    if given := os.environ.get("QUOTAMARK_SECRET_KEY", "").strip():
+        return given
     path = data_dir / "secret.key"
     path.touch(mode=0o600)
     with locked(path):
         if not path.read_text():
             path.write_text(secrets.token_urlsafe(48))
-        return path.read_text()
+        return path.read_text().strip()

@@ -43,6 +43,7 @@ urlpatterns = [
     path("", include("dashboard.capacity.urls")),
     path("", include("dashboard.incidents.urls")),
     path("", include("dashboard.ingest.urls")),
+    path("", include("dashboard.operations.urls")),
     path("", include("dashboard.polls.urls")),
     path("", include("dashboard.read_api.urls")),
     path("", include("dashboard.reports.urls")),

@@ -1,21 +1,47 @@
 """Make a key for a program. It is printed once, and only its hash is kept."""
 
+import os
 import time
 from argparse import ArgumentParser, Namespace
 
+from django.core.exceptions import ValidationError
+from django.core.management import CommandError
+
 from dashboard.commands.common import valid
-from dashboard.setup.keys import KeyForm
+from dashboard.setup.keys import KeyForm, is_known_key
 
 
 def add_arguments(parser: ArgumentParser) -> None:
-    add = parser.add_subparsers(required=True, metavar="ACTION").add_parser(
-        "add", help="make a key"
-    )
+    actions = parser.add_subparsers(required=True, metavar="ACTION")
+    add = actions.add_parser("add", help="make a key")
     add.add_argument("name")
+    use = add.add_mutually_exclusive_group()
+    use.add_argument(
+        "--read",
+        dest="use",
+        action="store_const",
+        const="read",
+        help="for reading, not for sending calls",
+    )
+    use.add_argument(
+        "--collector",
+        dest="use",
+        action="store_const",
+        const="collect",
+        help="for `collect --main`",
+    )
     add.add_argument(
-        "--read", dest="reads", action="store_true", help="for reading, not for sending calls"
+        "--from-env", metavar="NAME", help="take the key from this variable, and print nothing"
     )
 
 
 def run(options: Namespace) -> None:
-    print(valid(KeyForm(vars(options))).save(time.time()))
+    if not options.from_env:
+        print(valid(KeyForm(vars(options))).save(time.time()))
+        return
+    text = os.environ.get(options.from_env, "").strip()
+    if not is_known_key(options.name, text):  # so that a container can run it at every start
+        try:
+            valid(KeyForm(vars(options))).save(time.time(), text)
+        except ValidationError as fault:
+            raise CommandError(f"{options.from_env}: {fault.message}") from None

@@ -12,7 +12,7 @@ from django.core.management import CommandError, execute_from_command_line
 from django.db import DatabaseError
 
 COMMANDS = {
-    "serve": "run the proxy, the recorder and the pages",
+    "serve": "run the proxy, the pages and the background jobs",
     "demo": "the same on throw-away data, with stand-in APIs under live traffic",
     "api": "add an API, name its endpoints, or declare a limit",
     "import": "record HAR files",
@@ -23,8 +23,14 @@ COMMANDS = {
     "report": "write a usage report",
     "user": "invite someone, or reset a password",
     "config": "export the configuration as a file, or apply one",
+    "collect": "run the proxy alone",
+    "web": "run the pages alone",
+    "work": "run the background jobs alone",
+    "backup": "copy all stored data into one file",
+    "restore": "load a backup",
+    "doctor": "check the installation",
 }
-WITHOUT_STORAGE = ("demo", "explain")
+WITHOUT_STORAGE = ("collect", "demo", "explain")  # these open it themselves, or never
 FROM_DJANGO = ("changepassword", "check", "createsuperuser", "makemigrations", "migrate", "shell")
 
 
@@ -54,7 +60,7 @@ def set_up_django() -> None:
 
 def open_storage() -> None:
     set_up_django()
-    import_module("dashboard.storage.installation").migrate()
+    import_module("dashboard.storage.schema").migrate()
 
 
 def _run(words: list[str]) -> None:

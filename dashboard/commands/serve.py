@@ -1,26 +1,43 @@
-"""Run the proxy, the recorder and the pages."""
+"""Run the proxy, the pages and the background jobs."""
 
-from argparse import Namespace
+from argparse import ArgumentParser, Namespace
 
 from django.conf import settings
+from django.core.management import CommandError
 
 from dashboard.commands.common import say
-from dashboard.processes.listening import Ports, add_port_arguments, listen
+from dashboard.processes.listening import Ports, add_port_arguments, add_proxies_argument, listen
 from dashboard.processes.supervisor import supervise
 from dashboard.setup.people import first_run_path
+from dashboard.storage.secret_key import OTHER_KEY, adopt_secret_key, secret_key_fits
 
-add_arguments = add_port_arguments
+
+def add_arguments(parser: ArgumentParser) -> None:
+    add_port_arguments(parser)
+    add_proxies_argument(parser)
 
 
 def run(options: Namespace) -> None:
     with listen(options.host, options.port, options.proxy_port) as ports:
-        supervise(ports, lambda: _greet(ports))
+        if not secret_key_fits():  # a lost key must not keep the proxy from starting
+            say("The secret key has changed. Enter the credentials of polls and channels again.")
+            adopt_secret_key()
+        supervise(ports, lambda: greet(ports), proxies=options.proxies)
 
 
-def _greet(ports: Ports) -> None:
+def require_secret_key() -> None:
+    """With keys that differ, machines would undo each other's sign-ins and fail their polls."""
+    if not secret_key_fits():
+        raise CommandError(
+            f"{OTHER_KEY} If it is lost, run `quotamark serve` once to take this one."
+        )
+
+
+def greet(ports: Ports) -> None:
     lines = [f"{ports}\nData   {settings.DATA_DIR}"]
-    if ports.beyond_loopback:
+    if ports.proxy and ports.beyond_loopback:
         lines += ["The proxy listens beyond loopback, so calls need a key: quotamark key add NAME"]
     if path := first_run_path():
-        lines += [f"Open this link to create the admin. It works once.\n{ports.web_url}{path}"]
+        link = (settings.PUBLIC_URL or ports.web_url) + path
+        lines += [f"Open this link to create the admin. It works once.\n{link}"]
     say("\n\n".join(lines))

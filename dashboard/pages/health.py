@@ -12,6 +12,8 @@ PROXY_WAIT_S = 2
 @login_not_required
 @require_safe
 def healthz(request: HttpRequest) -> HttpResponse:
+    if not settings.PROXY_PORT:  # the pages run alone
+        return HttpResponse("ok\n", content_type="text/plain")
     proxy = HTTPConnection(f"{settings.OWN_HOST}:{settings.PROXY_PORT}", timeout=PROXY_WAIT_S)
     with closing(proxy), suppress(OSError, HTTPException):
         proxy.request("GET", "/healthz")

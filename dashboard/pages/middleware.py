@@ -7,6 +7,10 @@ from django.utils import timezone
 from django.utils.cache import add_never_cache_headers, patch_vary_headers
 
 ZONE_COOKIE = "quotamark_zone"
+CONTENT_POLICY = (
+    "default-src 'self'; img-src 'self' data:; object-src 'none'; base-uri 'none';"
+    " frame-ancestors 'none'; style-src 'self' 'unsafe-inline'"  # plotly writes its own styles
+)
 
 
 def zone_named(name: str | None) -> ZoneInfo | None:
@@ -16,7 +20,7 @@ def zone_named(name: str | None) -> ZoneInfo | None:
 
 
 class ViewerMiddleware:
-    """Shows times in the viewer's zone, and keeps a live page from being cached."""
+    """Shows times in the viewer's zone. No page is cached, or runs a script that is not ours."""
 
     def __init__(self, get_response: Callable[[HttpRequest], HttpResponse]) -> None:
         self._get_response = get_response
@@ -26,4 +30,5 @@ class ViewerMiddleware:
             response = self._get_response(request)
         add_never_cache_headers(response)
         patch_vary_headers(response, ["HX-Request"])
+        response.setdefault("Content-Security-Policy", CONTENT_POLICY)
         return response

@@ -10,7 +10,7 @@ from django.views.decorators.http import require_http_methods, require_POST
 from dashboard.analysis.grains import DAY
 from dashboard.setup.keys import KeyForm, revoke_key
 from dashboard.storage.coverage import calls_dropped_since, is_covered
-from dashboard.storage.models import Api, InvalidBatch, Key
+from dashboard.storage.models import Api, InvalidBatch, Key, Machine
 
 INVALID_BATCHES_SHOWN = 10
 
@@ -26,6 +26,7 @@ def settings_page(request: HttpRequest) -> HttpResponse:
             (api, is_covered(api, now), calls_dropped_since(api, now - DAY))
             for api in Api.objects.all()
         ],
+        "machines": Machine.objects.filter(seen_at__gt=now - DAY).order_by("name"),
         "keys": Key.objects.order_by("name"),
         "key_form": key_form,
         "new_key": new_key,

@@ -1,6 +1,5 @@
 """What each child process runs. Imports are late, so that the proxy never loads Django."""
 
-import logging
 import multiprocessing
 import os
 import signal
@@ -11,6 +10,8 @@ from collections.abc import Callable
 from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
+
+from collector.logs import set_up_logging
 
 WEB_THREADS = 8
 MAX_UPLOAD_BYTES = 4 * 1024**3
@@ -34,11 +35,12 @@ def proxy(
 ) -> None:
     from collector.proxy import run_proxy
 
-    logging.basicConfig(format="%(asctime)s %(levelname)s %(name)s: %(message)s")
+    set_up_logging()
     run_proxy(listener, data_dir, require_key, ready)
 
 
 def web(ready: Callable[[], None], listener: socket.socket) -> None:
+    from django.conf import settings
     from django.core.wsgi import get_wsgi_application
     from waitress.server import create_server
 
@@ -50,18 +52,30 @@ def web(ready: Callable[[], None], listener: socket.socket) -> None:
         max_request_body_size=MAX_UPLOAD_BYTES,
         asyncore_use_poll=True,
         ident="quotamark",
+        url_scheme="https" if settings.PUBLIC_URL.startswith("https:") else "http",
     )
     ready()
     server.run()
 
 
-def worker(ready: Callable[[], None]) -> None:
+def worker(ready: Callable[[], None], jobs: bool) -> None:
     import django
 
     django.setup()
     from dashboard.processes.worker import run_worker
 
+    run_worker(_stop_event(ready), jobs=jobs)
+
+
+def shipper(ready: Callable[[], None], data_dir: Path, main_url: str, key: str) -> None:
+    from collector.shipping import Shipper
+
+    set_up_logging()
+    Shipper(data_dir, main_url, key).run(_stop_event(ready))
+
+
+def _stop_event(ready: Callable[[], None]) -> threading.Event:
     stop = threading.Event()
     signal.signal(signal.SIGTERM, lambda *_: stop.set())
     ready()
-    run_worker(stop)
+    return stop

@@ -1,15 +1,18 @@
 """The process that keeps the database current: it records, watches and prunes."""
 
 import logging
+import socket
 import sqlite3
 import threading
 import time
 from contextlib import closing
+from dataclasses import replace
+from functools import cache
 
 from django.conf import settings
 from django.db import connection
 
-from collector.spool import Spool
+from collector.spool import SpoolReader
 from dashboard.alerts import jobs as alerts
 from dashboard.incidents import jobs as incidents
 from dashboard.jobs import Job
@@ -19,10 +22,13 @@ from dashboard.recording.retention import prune
 from dashboard.recording.watcher import watch
 from dashboard.reports import jobs as reports
 from dashboard.storage.installation import publish_settings
+from dashboard.storage.machines import Lead, note_machine, own_skew
+from dashboard.storage.schema import migrate
 
 DRAIN_EVERY_S = 0.1
 PUBLISH_EVERY_S = 1
 RETRY_AFTER_S = 1
+TAKE_OVER_EVERY_S = 1
 
 log = logging.getLogger(__name__)
 
@@ -37,24 +43,46 @@ JOBS = (
 )
 
 
-def run_worker(stop: threading.Event) -> None:
-    for job in (*JOBS, Job("publish", lambda _: publish_settings(), PUBLISH_EVERY_S)):
+def run_worker(stop: threading.Event, *, jobs: bool) -> None:
+    """Record this machine's spool, and with `jobs` take on each that no other worker is doing."""
+    beside = [Job("publish", _publish, PUBLISH_EVERY_S), *map(_led, JOBS if jobs else ())]
+    for job in beside:
         threading.Thread(target=_repeat, args=(job, stop), name=job.name, daemon=True).start()
-    with closing(Spool(settings.DATA_DIR)) as spool:
+    spool = SpoolReader(settings.DATA_DIR)
+    migrate_once = cache(migrate)  # a collector may have started while the database was away
 
-        def record(_: float) -> None:
-            while not stop.is_set() and drain(spool, time.time()):
-                pass
+    def record(_: float) -> None:
+        migrate_once()
+        while not stop.is_set() and drain(spool, time.time()):
+            pass
 
-        _repeat(Job("record", record, DRAIN_EVERY_S), stop)
+    _repeat(Job("record", record, DRAIN_EVERY_S), stop)
 
 
 def record_the_rest() -> None:
     """Empty the spool, once nothing adds to it."""
-    with closing(Spool(settings.DATA_DIR)) as spool:
+    with closing(SpoolReader(settings.DATA_DIR)) as spool:
         while drain(spool, time.time()):
             pass
-    watch(time.time())
+    if Lead("watch").is_ours():
+        watch(time.time())
+
+
+def _publish(now: float) -> None:
+    publish_settings()
+    skew_s = own_skew()
+    note_machine(socket.gethostname(), skew_s, now - skew_s)
+
+
+def _led(job: Job) -> Job:
+    lead = Lead(job.name)
+
+    def step(now: float) -> None:
+        while not lead.is_ours():
+            time.sleep(TAKE_OVER_EVERY_S)
+        job.step(time.time() - own_skew())
+
+    return replace(job, step=step)
 
 
 def _repeat(job: Job, stop: threading.Event) -> None:

@@ -2,40 +2,50 @@
 
 import logging
 
-from django.db import InterfaceError, InternalError, OperationalError
+from django.conf import settings
+from django.db import InterfaceError, InternalError, OperationalError, ProgrammingError
 
-from collector.spool import Spool, decode_batch
+from collector.skew import unskew
+from collector.spool import SpoolReader, decode_batch
+from dashboard.data_folder import locked
 from dashboard.recording.recorder import record_batches
+from dashboard.storage.machines import own_skew
 from dashboard.storage.models import InvalidBatch
 
-BATCHES_AT_ONCE = 8
-OUTAGES = (OperationalError, InterfaceError, InternalError)  # the last: PostgreSQL is read-only
+BATCHES_AT_ONCE = 200
+BYTES_AT_ONCE = 2 * 1024**2  # about ten thousand calls
+# The last two are PostgreSQL's for a database that is read-only, or has another release's schema.
+OUTAGES = (OperationalError, InterfaceError, InternalError, ProgrammingError)
 
 log = logging.getLogger(__name__)
 
 
-def drain(spool: Spool, now: float) -> bool:
+def drain(spool: SpoolReader, now: float) -> bool:
     """Record the oldest batches, and say whether there were any.
 
     A database outage raises, and leaves them in the spool.
     """
-    waiting = spool.oldest(BATCHES_AT_ONCE)
-    if not waiting:
-        return False
-    _record([encoded for _, encoded in waiting], now)
-    spool.remove_through(waiting[-1][0])
-    return True
+    with locked(settings.DATA_DIR / "drain.lock"):  # several commands may share a data folder
+        waiting = spool.oldest(BATCHES_AT_ONCE, BYTES_AT_ONCE)
+        if spool.fault:
+            InvalidBatch.objects.create(at=now, reason=spool.fault, encoded=b"")
+            spool.fault = None
+        if waiting:
+            skew_s = own_skew()
+            _record([encoded for _, encoded in waiting], skew_s, now - skew_s)
+            spool.remove_through(waiting[-1][0])
+    return bool(waiting)
 
 
-def _record(batches: list[bytes], now: float) -> None:
+def _record(batches: list[bytes], skew_s: int, now: float) -> None:
     try:
-        record_batches([decode_batch(encoded) for encoded in batches], now)
+        record_batches([unskew(decode_batch(encoded), skew_s) for encoded in batches], now)
     except OUTAGES:
         raise
     except Exception as fault:
         if len(batches) > 1:
             for encoded in batches:
-                _record([encoded], now)
+                _record([encoded], skew_s, now)
             return
         log.exception("A batch could not be recorded, and was set aside")
         InvalidBatch.objects.create(at=now, reason=ascii(fault)[:300], encoded=batches[0])

@@ -3,20 +3,10 @@
 import secrets
 
 from django.conf import settings
-from django.core.management import call_command
-from django.db import connection
-from django.db.migrations.executor import MigrationExecutor
 
 from collector.settings import Settings, write_settings
 from dashboard.data_folder import locked
 from dashboard.storage.models import Api, Installation, Key
-
-
-def migrate() -> None:
-    with locked(settings.DATA_DIR / "migrate.lock"):
-        executor = MigrationExecutor(connection)
-        if executor.migration_plan(executor.loader.graph.leaf_nodes()):
-            call_command("migrate", verbosity=0, skip_checks=True)
 
 
 def installation_key() -> bytes:

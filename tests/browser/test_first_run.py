@@ -14,7 +14,7 @@ YEAR_S = 365 * 86_400
 def test_from_the_first_run_link_to_a_warning_and_a_429(installation, visitor):
     page = visitor.create_admin(installation.serve(), zone="Asia/Kathmandu")
     expect(page.locator("footer")).to_contain_text("Asia/Kat")
-    with serve_stand_in(CoperaStandIn(window_s=600, sizes={"GET /board/list-boards": 5})) as origin:
+    with serve_stand_in(CoperaStandIn(window_s=120, sizes={"GET /board/list-boards": 5})) as origin:
         page.get_by_role("link", name="Copera").click()
         page.get_by_label("Base URL").fill(f" {origin}/public/v1/ ")
         page.get_by_role("button", name="Add the API").click()

@@ -12,6 +12,8 @@ from tests.support.needs import ROOT
 from tests.support.proxy import direct_environment
 
 WAIT_S = 90  # generous, as tests share the machine
+PORT_OPTIONS = {"collect": ["--proxy-port"], "web": ["--port"], "work": []}
+READY = re.compile(r"^(Pages  |Proxy  |Working)", re.MULTILINE)
 
 
 def eventually(look, wait_s=WAIT_S):
@@ -25,6 +27,7 @@ def eventually(look, wait_s=WAIT_S):
 
 class Installation:
     def __init__(self, folder, database_url="", program=(sys.executable, ROOT / "manage.py")):
+        folder.mkdir(exist_ok=True)
         self.folder = folder
         self.data_dir = folder / "data"
         self.program = program
@@ -61,20 +64,23 @@ class Installation:
     def report(self, by="api"):
         return self.json("report", "--format", "json", "--by", by, "--from", "2000-01-01")
 
-    def serve(self, *options, command="serve"):
-        """Start on free ports, or on the same ones as before."""
-        ports = [url.rpartition(":")[2] if url else "0" for url in (self.web_url, self.proxy_url)]
+    def serve(self, *options, command="serve", prefix=()):
+        """Start a long-running command on free ports, or on the same ones as before."""
+        urls = {"--port": self.web_url, "--proxy-port": self.proxy_url}
+        for option in PORT_OPTIONS.get(command, urls):
+            options += (option, urls[option].rpartition(":")[2] if urls[option] else "0")
         with (self.folder / "serve.log").open("w") as log:
             self.process = subprocess.Popen(
-                [*self.program, command, "--port", ports[0], "--proxy-port", ports[1], *options],
+                [*prefix, *self.program, command, *options],
                 env=self.env,
                 cwd=self.folder,
                 stdout=log,
                 stderr=log,
             )
-        eventually(lambda: "Proxy  " in self.log() or self.process.poll() is not None)
+        eventually(lambda: READY.search(self.log()) or self.process.poll() is not None)
         assert self.process.poll() is None, self.log()
-        self.web_url, self.proxy_url = re.findall(r"(?:Pages|Proxy)  (\S+)", self.log())
+        said = dict(re.findall(r"^(Pages|Proxy)  (\S+)", self.log(), re.MULTILINE))
+        self.web_url, self.proxy_url = said.get("Pages"), said.get("Proxy")
         return self
 
     def stop(self, how=signal.SIGTERM):

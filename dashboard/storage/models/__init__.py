@@ -4,6 +4,7 @@ from dashboard.storage.models.access import Installation, Key
 from dashboard.storage.models.apis import Api, DeclaredLimit, Route
 from dashboard.storage.models.calls import FailedCall, LastRefusal, Outcome, StoredCall
 from dashboard.storage.models.collection import Coverage, InvalidBatch, SeenCall, Sender, Upload
+from dashboard.storage.models.machines import Machine
 from dashboard.storage.models.names import OTHER, Account, Client, Endpoint, Name
 from dashboard.storage.models.quotas import Quota, Window
 from dashboard.storage.models.rollups import MinuteTotal, QuotaPeak, QuotaSpend, Usage
@@ -21,6 +22,7 @@ __all__ = [
     "InvalidBatch",
     "Key",
     "LastRefusal",
+    "Machine",
     "MinuteTotal",
     "Name",
     "Outcome",

@@ -5,6 +5,7 @@ class Installation(models.Model):
     """One row. It is in the database so that every machine and every backup has the same key."""
 
     key = models.BinaryField()
+    secret_key_mark = models.CharField(max_length=16, blank=True)
     public_url = models.CharField(max_length=300, blank=True)  # for links in messages
 
 
@@ -14,4 +15,5 @@ class Key(models.Model):
     name = models.CharField(max_length=60, unique=True)
     hash = models.CharField(max_length=64, unique=True)
     reads = models.BooleanField(default=False)  # a key either reads or sends calls
+    collects = models.BooleanField(default=False)  # it may also fetch the collectors' settings
     created_at = models.FloatField()

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from msgspec.structs import replace
 
 from collector.call import Batch
-from collector.spool import SPOOL_FILE, Spool
+from collector.spool import SPOOL_FILE, Spool, SpoolReader
 from dashboard.analysis.period import make_period
 from dashboard.recording.draining import drain
 from dashboard.recording.recorder import record_batches
@@ -61,14 +61,14 @@ def test_coverage_has_gaps_where_nothing_was_collecting():
 
 def test_an_invalid_batch_is_set_aside_and_the_rest_recorded(tmp_path):
     api = add_api()
-    with closing(Spool(tmp_path)) as spool:
+    with closing(Spool(tmp_path)) as spool, closing(SpoolReader(tmp_path)) as reader:
         spool.put(batch(1, call(api)))
         with closing(sqlite3.connect(tmp_path / SPOOL_FILE)) as raw, raw:
             raw.execute("INSERT INTO batch (encoded) VALUES (x'00ff')")
         spool.put(batch(2, replace(call(api), started_at=float("nan"))))
         spool.put(batch(3, call(api)))
-        assert drain(spool, T0)
-        assert not drain(spool, T0)
+        assert drain(reader, T0)
+        assert not drain(reader, T0)
     assert (StoredCall.objects.count(), InvalidBatch.objects.count()) == (2, 2)
 
 
@@ -80,12 +80,12 @@ def test_an_outage_leaves_the_batch_in_the_spool(tmp_path):
             raise OperationalError("disk is full")
         return execute(sql, *rest)
 
-    with closing(Spool(tmp_path)) as spool:
+    with closing(Spool(tmp_path)) as spool, closing(SpoolReader(tmp_path)) as reader:
         spool.put(batch(1, call(api)))
         with connection.execute_wrapper(fail_half_way), pytest.raises(OperationalError):
-            drain(spool, T0)
+            drain(reader, T0)
         assert StoredCall.objects.count() == 0
-        assert drain(spool, T0)
+        assert drain(reader, T0)
     assert (StoredCall.objects.count(), InvalidBatch.objects.count()) == (1, 0)
 
 

@@ -1,0 +1,96 @@
+"""A collector with no database: it takes its settings from the main installation, over HTTP,
+and ships its spool there."""
+
+import logging
+import socket
+import sqlite3
+import threading
+import time
+from pathlib import Path
+
+import msgspec
+import requests
+
+from collector.settings import Settings, write_settings
+from collector.spool import SpoolReader
+
+SHIPMENTS_PATH = "/collector/shipments"
+MAX_SHIPMENT_BYTES = 64 * 1024 * 1024
+MAX_SHIPMENT_BATCHES = 200
+SHIP_EVERY_S = 0.25
+IDLE_SHIP_EVERY_S = 1  # an empty shipment still fetches the settings
+RETRY_AFTER_S = 1
+WAITS_S = (5, 30)  # to connect, and for an answer
+
+log = logging.getLogger(__name__)
+
+
+class Shipment(msgspec.Struct, frozen=True):
+    """The answer to one is the settings."""
+
+    machine: str
+    sent_at: float
+    batches: list[bytes] = []
+    spool_fault: str | None = None  # why batches were lost
+
+
+class ShippingError(Exception):
+    """Its message names the cause, and holds no key."""
+
+
+class Shipper:
+    def __init__(self, data_dir: Path, main_url: str, key: str) -> None:
+        self._data_dir = data_dir
+        self._url = main_url.rstrip("/") + SHIPMENTS_PATH
+        self._session = requests.Session()
+        self._session.auth = lambda request: _with_key(request, key)  # so that .netrc is not read
+        self._spool = SpoolReader(data_dir)
+
+    def ship(self) -> bool:
+        """Send the oldest batches, and say whether there were any."""
+        waiting = self._spool.oldest(MAX_SHIPMENT_BATCHES, MAX_SHIPMENT_BYTES // 8)
+        batches = [encoded for _, encoded in waiting]
+        shipment = Shipment(socket.gethostname(), time.time(), batches, self._spool.fault)
+        settings = self._send(shipment)
+        self._spool.fault = None
+        if waiting:
+            self._spool.remove_through(waiting[-1][0])
+        write_settings(self._data_dir, settings)
+        return bool(waiting)
+
+    def run(self, stop: threading.Event) -> None:
+        last_fault = None
+        while not stop.is_set():
+            try:
+                pause_s = SHIP_EVERY_S if self.ship() else IDLE_SHIP_EVERY_S
+                last_fault = None
+            except (ShippingError, sqlite3.Error, OSError) as fault:
+                if str(fault) != last_fault:
+                    log.error("Calls are forwarded, and wait in the spool: %s", fault)
+                last_fault, pause_s = str(fault), RETRY_AFTER_S
+            stop.wait(pause_s)
+
+    def _send(self, shipment: Shipment) -> Settings:
+        try:
+            response = self._session.post(
+                self._url, msgspec.msgpack.encode(shipment), timeout=WAITS_S, allow_redirects=False
+            )
+        except requests.RequestException as fault:
+            raise ShippingError(
+                f"{self._url} cannot be reached ({type(fault).__name__})."
+            ) from None
+        if response.status_code == 401:
+            raise ShippingError(
+                "The key was refused. Make one with: quotamark key add NAME --collector"
+            )
+        if response.status_code != 200:
+            raise ShippingError(f"{self._url} answered {response.status_code}.")
+        try:
+            return msgspec.json.decode(response.content, type=Settings)
+        except msgspec.DecodeError:
+            raise ShippingError(f"{self._url} is not a quotamark installation.") from None
+
+
+def _with_key(request: requests.PreparedRequest, key: str) -> requests.PreparedRequest:
+    request.headers["Authorization"] = f"Bearer {key}"
+    return request

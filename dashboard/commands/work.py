@@ -1,0 +1,17 @@
+"""Run the background jobs alone: polls, incidents, alerts, scheduled reports and retention."""
+
+from argparse import ArgumentParser, Namespace
+
+from dashboard.commands.common import say
+from dashboard.commands.serve import require_secret_key
+from dashboard.processes.listening import Ports
+from dashboard.processes.supervisor import supervise
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    """It takes none."""
+
+
+def run(options: Namespace) -> None:
+    require_secret_key()
+    supervise(Ports("127.0.0.1", None, None), lambda: say("Working."))

@@ -1,0 +1,1 @@
+"""Running an installation: backups, checks, and collectors on other networks."""

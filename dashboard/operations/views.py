@@ -1,0 +1,72 @@
+"""Where collectors on other networks bring their spools."""
+
+import sqlite3
+import time
+from contextlib import closing
+
+import msgspec
+from django.conf import settings
+from django.contrib.auth.decorators import login_not_required
+from django.db import DatabaseError
+from django.http import HttpRequest, HttpResponse
+from django.views.decorators.csrf import csrf_exempt
+from django.views.decorators.http import require_POST
+
+from collector.settings import hash_key, read_settings
+from collector.shipping import MAX_SHIPMENT_BATCHES, MAX_SHIPMENT_BYTES, Shipment
+from collector.skew import measure_skew, unskew
+from collector.spool import Spool, decode_batch
+from dashboard.storage.machines import note_machine
+from dashboard.storage.models import InvalidBatch, Key
+
+MAX_SKEW_S = 2**31 - 1
+
+
+def _answer(status: int, text: str) -> HttpResponse:
+    return HttpResponse(f"{text}\n", status=status, content_type="text/plain; charset=utf-8")
+
+
+@csrf_exempt
+@login_not_required
+@require_POST
+def shipments(request: HttpRequest) -> HttpResponse:
+    try:
+        return _receive(request, time.time())
+    except (DatabaseError, sqlite3.Error):
+        return _answer(503, "The calls cannot be stored now. Send them again later.")
+
+
+def _receive(request: HttpRequest, now: float) -> HttpResponse:
+    sent = request.headers.get("Authorization", "").removeprefix("Bearer ")
+    key = Key.objects.filter(hash=hash_key(sent), collects=True).first()
+    if key is None:
+        return _answer(401, "This needs a collector's key.")
+    content = request.read(MAX_SHIPMENT_BYTES + 1)
+    if len(content) > MAX_SHIPMENT_BYTES:
+        return _answer(413, f"A shipment holds at most {MAX_SHIPMENT_BYTES:,} bytes.")
+    try:
+        shipment = msgspec.msgpack.decode(content, type=Shipment)
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
+        return _answer(400, "This is not a shipment.")
+    if len(shipment.batches) > MAX_SHIPMENT_BATCHES or not abs(shipment.sent_at - now) < MAX_SKEW_S:
+        return _answer(400, "The shipment has too many batches, or no sensible time.")
+
+    skew_s = measure_skew(shipment.sent_at, now)
+    note_machine(f"{key.name} ({_printable(shipment.machine)})", skew_s, now)
+    if shipment.spool_fault:
+        reason = f"{key.name}: {_printable(shipment.spool_fault)}"
+        InvalidBatch.objects.create(at=now, reason=reason, encoded=b"")
+    with closing(Spool(settings.DATA_DIR)) as spool:
+        for encoded in shipment.batches:
+            try:
+                spool.put(unskew(decode_batch(encoded), skew_s))
+            except (msgspec.DecodeError, UnicodeDecodeError) as fault:
+                InvalidBatch.objects.create(
+                    at=now, reason=f"{key.name}: {fault!a}", encoded=encoded
+                )
+    published = msgspec.json.encode(read_settings(settings.DATA_DIR))
+    return HttpResponse(published, content_type="application/json")
+
+
+def _printable(text: str) -> str:
+    return "".join(filter(str.isprintable, text[:150]))
