@@ -48,6 +48,7 @@ class Migration(migrations.Migration):
                 ("unwatched_from", models.FloatField(null=True)),
                 ("unwatched_to", models.FloatField(null=True)),
                 ("revision", models.BigIntegerField(default=0)),
+                ("incident_revision", models.BigIntegerField(default=0)),
                 ("history_stamp", models.BigIntegerField(default=0)),
             ],
             options={
