@@ -815,6 +815,7 @@ class Migration(migrations.Migration):
                 ("failing_since", models.FloatField(null=True)),
                 ("problem", models.TextField(blank=True)),
                 ("charges", models.JSONField(null=True)),
+                ("readings", models.JSONField(default=list)),
                 ("usage", models.JSONField(null=True)),
                 (
                     "api",
