@@ -1,3 +1,17 @@
 from dashboard.jobs import Job
+from dashboard.recording.evidence import gather_due_evidence
+from dashboard.recording.incidents import close_silent_incidents
+from dashboard.storage.models import Api
+from dashboard.storage.models.incidents import Incident
 
-JOBS: list[Job] = []
+
+def tend_incidents(now: float) -> None:
+    """What is left to do once calls have stopped coming."""
+    close_silent_incidents(now)
+    for api in Api.objects.filter(
+        pk__in=Incident.objects.filter(evidence_stale=True).values("api")
+    ):
+        gather_due_evidence(api, now)
+
+
+JOBS = [Job("tend incidents", tend_incidents, pause_s=1)]

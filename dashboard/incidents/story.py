@@ -1,15 +1,31 @@
 """An incident in plain sentences, for its page, its summary and messages."""
 
+from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import cast
 
-from collector.call import Kind
+from django.db.models import Sum
+
+from dashboard.analysis.evidence import Evidence, Spender
+from dashboard.analysis.grains import HOUR, MINUTE, QUARTER
+from dashboard.analysis.spending import cause_of
+from dashboard.incidents.outlook import clock
+from dashboard.incidents.phrases import allowance, amount, listed, pace
+from dashboard.incidents.remedies import remedy
+from dashboard.recording.evidence import evidence_of
+from dashboard.storage.aliases import Names
+from dashboard.storage.models import Name
 from dashboard.storage.models.incidents import Incident
-from dashboard.wording import ahead, count
+from dashboard.wording import ahead, count, duration, local, moment, number, percent
+
+UNSEEN_TOLD = 0.05  # of the use; any less may be rounding, or calls still in flight
+WAITING_IS_NO_CURE = ("billing", "too_large")
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Story:
+    """Plain text, with times in the current zone."""
+
     limit: str
     lifts: str
     top_spender: str
@@ -19,12 +35,150 @@ class Story:
 
 
 def tell(incident: Incident, now: float) -> Story:
-    lifts_at = incident.lifts_at or 0
+    incident = incident.merged_into or incident
+    names = Names(incident.api)
+    evidence = evidence_of(names, incident)
     return Story(
-        limit=f"{incident.api.slug} refused calls: {incident.title}.",
-        lifts=f"It lifts {ahead(lifts_at, now)}." if lifts_at > now else "No wait is running.",
-        top_spender="Who spent it is not known.",
-        refused=f"{count(incident.refusals, 'call')} refused.",
-        behaviour=[],
-        remedy=incident.api.provider.advice(cast(Kind, incident.kind)).text,
+        limit=_limit(names, incident, evidence),
+        lifts=_lifts(incident, now),
+        top_spender=_top_spender(names, incident, evidence),
+        refused=_refused(refusals_by(names, incident, "client")),
+        behaviour=list(_behaviour(names, evidence)),
+        remedy=remedy(names, incident, evidence),
     )
+
+
+def refusals_by(names: Names, incident: Incident, sort: str) -> Counter[Name]:
+    """By "client", "endpoint" or "account"."""
+    refusals: Counter[Name] = Counter()
+    for pk, calls in incident.runs.values_list(sort).annotate(Sum("refusals")).order_by(sort):
+        refusals[names.of(sort)[pk]] += int(calls)
+    return refusals
+
+
+def _limit(names: Names, incident: Incident, evidence: Evidence) -> str:
+    api = names.api.slug
+    whose = names.accounts[incident.account_id] if incident.account_id else "all accounts"
+    where = f" on {names.endpoints[incident.endpoint_id]}" if incident.endpoint_id else ""
+    if incident.kind == "billing":
+        return f"{api} refused calls for {whose}, which has no credit or budget left."
+    if incident.kind == "too_large":
+        return f"{api} refused calls{where} for {whose}, as each was too large."
+    if incident.kind == "ip":
+        whose = "all accounts behind one address"
+    if allowed := allowance(evidence, incident.kind):
+        return f"{api} allows {allowed}{where} for {whose}."
+    return f"{api} refused calls{where} for {whose}, and did not say how large the limit is."
+
+
+def _lifts(incident: Incident, now: float) -> str:
+    lifts_at, last = incident.lifts_at, incident.last_refused_at
+    if incident.ended_at is not None:
+        if incident.recovered:
+            return f"It is over: calls were getting through by {clock(incident.ended_at, now)}."
+        return f"Recovery not seen: too few calls followed the last refusal, at {clock(last, now)}."
+    if incident.kind in WAITING_IS_NO_CURE:
+        return "Waiting will not help."
+    if lifts_at is None:
+        return f"The API did not say when it lifts. The last refusal was at {_exact(last, now)}."
+    if lifts_at > now:
+        return f"It lifts {ahead(lifts_at, now)}, at {_exact(lifts_at, now)}."
+    return f"The wait ran out at {_exact(lifts_at, now)}. Recovery is not confirmed yet."
+
+
+def _exact(at: float, now: float) -> str:
+    return f"{local(at):%H:%M:%S}" if abs(at - now) < QUARTER else clock(at, now)
+
+
+def _top_spender(names: Names, incident: Incident, evidence: Evidence) -> str:
+    if incident.kind == "too_large":
+        senders = [str(name) for name, _ in refusals_by(names, incident, "client").most_common()]
+        return f"{listed(senders)} sent them. No quota was used up."
+    cause = cause_of(evidence)
+    if cause is None:
+        if evidence.oldest_call_at is None:
+            return "Who spent it is not known: the calls of that time are no longer kept."
+        return "Who spent it is not known: we saw no call spend it beforehand."
+    sentences = [_spent(names, incident, evidence, cause)]
+    if cause.usual_per_s is not None and incident.kind != "concurrency":
+        sentences.append(_usual(evidence, cause.usual_per_s))
+    if (largest := evidence.clients[0]).amount > cause.amount:
+        sentences.append(f"{names.clients[largest.id]} spent more, but is nearer its usual pace.")
+    if evidence.unseen >= UNSEEN_TOLD * (evidence.total + evidence.unseen):
+        unseen = amount(evidence.unseen, evidence.measure)
+        sentences.append(
+            f"Our count is {unseen} short of the limit: others spend it too, or it is lower."
+            if evidence.counted
+            else f"At least {unseen} went on use that we did not see."
+        )
+    return " ".join(sentences)
+
+
+def _spent(names: Names, incident: Incident, evidence: Evidence, cause: Spender) -> str:
+    client, calls = names.clients[cause.id], count(cause.calls, "call")
+    share = percent(cause.amount / (evidence.total + evidence.unseen))
+    mostly = "" if incident.endpoint_id else f", mostly {names.endpoints[cause.mostly]}"
+    if incident.kind == "concurrency":
+        part = "all" if cause.calls == evidence.total else f"{cause.calls:,} of the"
+        return f"{client} had {part} {count(evidence.total, 'call')} in flight{mostly}."
+    if evidence.measure != evidence.unit:
+        return (
+            f"{client} made {share} of the calls beforehand ({calls}{mostly})."
+            " The API did not say what each cost."
+        )
+    if not evidence.size or not evidence.window_s:
+        span = duration(evidence.until - evidence.since)
+        return f"{client} made {calls} in the {span} before{mostly}: {share} of the use."
+    about = "about " if evidence.worked_out or cause.uncosted else ""
+    return f"{client} spent {about}{share} of it, in {calls}{mostly}."
+
+
+def _usual(evidence: Evidence, usual_per_s: float) -> str:
+    span_s = evidence.until - evidence.since
+    if span_s > HOUR + MINUTE:
+        calls = round(usual_per_s * span_s)
+        return f"By then it has usually made {number(calls) if calls else 'none'}."
+    if not usual_per_s:
+        return "It usually makes none at that time of day."
+    return f"At that time of day it usually averages {pace(usual_per_s)}."
+
+
+def _refused(by_client: Counter[Name]) -> str:
+    told = [f"{name} ({count(calls, 'call')})" for name, calls in by_client.most_common()]
+    return f"{listed(told)} {'was' if len(told) == 1 else 'were'} refused."
+
+
+def _behaviour(names: Names, evidence: Evidence) -> Iterator[str]:
+    if evidence.oldest_call_at is None:
+        yield "How clients behaved is not known: the calls of that time are no longer kept."
+        return
+    for one in sorted(evidence.conduct, key=lambda one: -one.early_retries):
+        client = names.clients[one.client]
+        if one.early_retries:
+            yield (
+                f"{client} retried early {count(one.early_retries, 'time')}: typically after"
+                f" {duration(one.retried_after_s)}, when told to wait"
+                f" {duration(one.told_to_wait_s)}."
+            )
+        if one.unpaced_retries:
+            yield (
+                f"{client} did not back off after a 5xx: it retried"
+                f" {count(one.unpaced_retries, 'time')}, {duration(one.unpaced_gap_s)} apart."
+            )
+        if one.failed_in_a_row:
+            yield f"{client} kept trying through {one.failed_in_a_row:,} failures in a row."
+    if not any(one.early_retries for one in evidence.conduct):
+        yield (
+            "No client retried before its wait ran out."
+            if evidence.waits_stated
+            else "The API stated no wait, so no retry counts as early."
+        )
+    if burst := evidence.burst:
+        yield (
+            f"{names.clients[burst.client]} sent {count(burst.calls, 'call')} in"
+            f" {duration(burst.span_s)}. Spread out, all its {burst.all_calls:,} would have fit"
+            f" in about {duration(burst.fits_s)}."
+        )
+    if evidence.judged_until is not None:
+        until = moment(evidence.judged_until, seconds=True)
+        yield f"There were too many calls to judge those after {until}."

@@ -2,4 +2,8 @@ from django.urls import path
 
 from dashboard.incidents import views
 
-urlpatterns = [path("incidents/<int:pk>", views.incident_page, name="incident")]
+urlpatterns = [
+    path("incidents/<int:pk>", views.incident_page, name="incident"),
+    path("incidents/<int:pk>/acknowledge", views.acknowledge, name="acknowledge-incident"),
+    path("incidents/<int:pk>.md", views.summary, name="incident-summary"),
+]

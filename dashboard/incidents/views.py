@@ -1,12 +1,161 @@
 import time
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, cast
 
+from django import forms
 from django.http import HttpRequest, HttpResponse
-from django.shortcuts import get_object_or_404
+from django.shortcuts import get_object_or_404, redirect, render
+from django.utils import timezone
+from django.views.decorators.http import require_GET, require_http_methods, require_POST
 
-from dashboard.incidents.story import tell
+from collector.call import Kind
+from dashboard.analysis.evidence import Evidence, Spender
+from dashboard.analysis.grains import MINUTE, QUARTER
+from dashboard.analysis.period import Period, make_period
+from dashboard.incidents.remedies import MAKERS_CLIENTS
+from dashboard.incidents.story import refusals_by, tell
+from dashboard.incidents.summary import markdown
+from dashboard.pages.charts import Chart, quota_chart, traffic_chart
+from dashboard.pages.ranges import range_query
+from dashboard.recording.evidence import evidence_of
+from dashboard.recording.retention import CALLS_KEPT_S
+from dashboard.storage.aliases import Names
+from dashboard.storage.coverage import gaps_between
+from dashboard.storage.gauge import calls_under
+from dashboard.storage.gauges import gauges_of
+from dashboard.storage.installation import public_url
+from dashboard.storage.models import Name
 from dashboard.storage.models.incidents import Incident
+from dashboard.storage.quota_history import peak_series
+from dashboard.storage.usage import usage_series
+
+MAX_NOTE = 4000  # characters
+CHART_MARGIN_S = 10 * MINUTE
+REFUSED_SHOWN = 12
+ENDED_REFRESH_S = 10
 
 
+class NoteForm(forms.Form):
+    text = forms.CharField(
+        label="Add a note", max_length=MAX_NOTE, widget=forms.Textarea({"rows": 2})
+    )
+
+
+@dataclass(frozen=True, slots=True)
+class Row:
+    name: Name | None  # None: use that we did not see
+    refused: int = 0
+    spender: Spender | None = None
+    amount: float | None = None
+    share: float | None = None
+    usual_calls: float | None = None
+    each: float | None = None  # the cost of a call
+
+
+def _incident(pk: int) -> Incident:
+    incident = get_object_or_404(Incident.with_merged, pk=pk)
+    return incident.merged_into or incident
+
+
+@require_http_methods(["GET", "POST"])
 def incident_page(request: HttpRequest, pk: int) -> HttpResponse:
-    story = tell(get_object_or_404(Incident, pk=pk), time.time())
-    return HttpResponse(story.limit, content_type="text/plain")
+    incident, now = _incident(pk), time.time()
+    form = NoteForm(request.POST if request.method == "POST" else None)
+    if form.is_valid():
+        author = request.user.get_username()
+        incident.notes.create(author=author, at=now, text=form.cleaned_data["text"])
+        return redirect(f"{incident.get_absolute_url()}#notes")
+    if incident.pk != pk:
+        return redirect(incident)
+    api, names = incident.api, Names(incident.api)
+    story, evidence = tell(incident, now), evidence_of(names, incident)
+    advice = api.provider.advice(cast(Kind, incident.kind))
+    start = min(evidence.since, incident.started_at - CHART_MARGIN_S)
+    end = min(now, (incident.ended_at or now) + CHART_MARGIN_S)
+    end = max(end, incident.last_refused_at + 1)
+    context = {
+        "api": api,
+        "incident": incident,
+        "story": story,
+        "evidence": evidence,
+        "advice": None if advice.text in story.remedy else advice,
+        "makers_client": MAKERS_CLIENTS.get(api.provider.name),
+        "tables": {
+            "Client": _rows(evidence, evidence.clients, names, incident, "client"),
+            "Endpoint": _rows(evidence, evidence.endpoints, names, incident, "endpoint"),
+        },
+        "accounts": [] if incident.account else refusals_by(names, incident, "account").items(),
+        "query": range_query(start, end),
+        "summary": markdown(incident, story, _link(request, incident)),
+        "form": form,
+        "refresh_s": ENDED_REFRESH_S if incident.ended_at else 1,
+        **_chart(names, incident, evidence, (start, end), now),
+    }
+    return render(request, "incidents/incident.html", context)
+
+
+@require_POST
+def acknowledge(request: HttpRequest, pk: int) -> HttpResponse:
+    incident = _incident(pk)
+    Incident.objects.filter(pk=incident.pk, acknowledged_at=None).update(
+        acknowledged_by=request.user.get_username(), acknowledged_at=time.time()
+    )
+    return redirect(incident)
+
+
+@require_GET
+def summary(request: HttpRequest, pk: int) -> HttpResponse:
+    incident = _incident(pk)
+    text = markdown(incident, tell(incident, time.time()), _link(request, incident))
+    return HttpResponse(text, content_type="text/markdown; charset=utf-8")
+
+
+def _link(request: HttpRequest, incident: Incident) -> str:
+    path = incident.get_absolute_url()
+    return url + path if (url := public_url()) else request.build_absolute_uri(path)
+
+
+def _rows(
+    evidence: Evidence, spenders: Sequence[Spender], names: Names, incident: Incident, sort: str
+) -> list[Row]:
+    refused: Counter[Name] = refusals_by(names, incident, sort)
+    everything, span_s = evidence.total + evidence.unseen, evidence.until - evidence.since
+    rows = []
+    for one in spenders:
+        name, costed = names.of(sort)[one.id], one.calls - one.uncosted
+        rows.append(
+            Row(
+                name,
+                refused.pop(name, 0),
+                one,
+                one.amount if costed else None,
+                one.amount / everything if costed and everything else None,
+                None if one.usual_per_s is None else one.usual_per_s * span_s,
+                round(one.amount / costed) if costed else None,
+            )
+        )
+    if evidence.unseen:
+        rows.append(Row(None, amount=evidence.unseen, share=evidence.unseen / everything))
+    return rows + [Row(name, calls) for name, calls in refused.most_common(REFUSED_SHOWN)]
+
+
+def _chart(
+    names: Names, incident: Incident, evidence: Evidence, span: tuple[float, float], now: float
+) -> dict[str, Any]:
+    api = names.api
+    gauges = gauges_of(names, now) if evidence.quota_id else []
+    gauge = next((gauge for gauge in gauges if evidence.quota_id in gauge.ids), None)
+    finest = QUARTER if span[0] < now - CALLS_KEPT_S else MINUTE
+    period: Period = make_period(
+        *span, timezone.get_current_timezone(), gauge.finest_grain if gauge else finest
+    )
+    gaps = gaps_between(api, period.start, period.end, now)
+    chart: Chart
+    if gauge:
+        chart = quota_chart(period, gauge, peak_series(names, gauge, period), gaps)
+    else:
+        only = calls_under(names, incident.account, incident.endpoint, None)
+        chart = traffic_chart(period, usage_series(api, period, only), gaps, now)
+    return {"gauge": gauge, "chart": chart}

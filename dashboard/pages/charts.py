@@ -5,6 +5,7 @@ from itertools import pairwise
 from math import ceil
 from typing import Any
 
+from dashboard.analysis.forecast import Point
 from dashboard.analysis.grains import DAY
 from dashboard.analysis.period import MONTH, Period, Span
 from dashboard.storage.gauge import Gauge
@@ -114,6 +115,35 @@ def quota_chart(period: Period, gauge: Gauge, peaks: Sequence[Peak], gaps: Seque
     ]
     drawn = [one for one in series if any(value is not None for value in one["values"])]
     return over_time(period, gauge.unit, drawn, gaps) | {"marks": marks}
+
+
+def with_forecast(chart: Chart, period: Period, gauge: Gauge, now: float) -> Chart:
+    """A chart that reaches now goes on to the reset, but at most doubles its length."""
+    forecast, limit = gauge.forecast, gauge.level.limit
+    if not (forecast and forecast.points and limit and period.start <= now <= period.end):
+        return chart
+    points = forecast.points
+    crossings = (forecast.earliest, forecast.runs_out_at, forecast.latest)
+    times = sorted({*(point.at for point in points), *filter(None, crossings)})
+    _, low, middle, high = zip(*(_point_at(points, at) for at in times), strict=True)
+    return chart | {
+        "forecast": {
+            "times": [wall_clock(at) for at in times],
+            "until": wall_clock(max(period.end, min(times[-1], 2 * period.end - period.start))),
+            "limit": limit,
+            "tone": "near-line" if forecast.warn else "chart-calls",
+            # Demand may pass the limit, but use cannot.
+            "low": [round(min(used, limit)) for used in low],
+            "middle": [round(min(used, limit)) for used in middle],
+            "high": [round(min(used, limit)) for used in high],
+        }
+    }
+
+
+def _point_at(points: Sequence[Point], at: float) -> list[float]:
+    before, after = next((pair for pair in pairwise(points) if at <= pair[1].at), points[-2:])
+    part = (at - before.at) / (after.at - before.at)
+    return [first + (last - first) * part for first, last in zip(before, after, strict=True)]
 
 
 def _limit_line(period: Period, peaks: Sequence[Peak]) -> tuple[Values, list[tuple[str, str]]]:

@@ -9,7 +9,7 @@ from django.views.decorators.http import require_GET
 
 from dashboard.analysis.grains import QUARTER, floor_to
 from dashboard.pages.calls import latest_calls
-from dashboard.pages.charts import quota_chart
+from dashboard.pages.charts import quota_chart, with_forecast
 from dashboard.pages.ranges import read_range
 from dashboard.pages.tables import errors_by_code
 from dashboard.storage.aliases import Names
@@ -27,6 +27,7 @@ from dashboard.storage.usage import usage_total
 
 SPENDERS_SHOWN = 12
 LATEST_CALLS = 15
+INCIDENTS_SHOWN = 5
 
 
 @dataclass(frozen=True, slots=True)
@@ -53,13 +54,20 @@ def quota_page(request: HttpRequest, pk: int) -> HttpResponse:
     if not gauge.limit:
         only["endpoint"] = [pk for e in {e for _, e in spends} for pk in names.endpoints.members(e)]
     gaps = gaps_between(api, period.start, period.end, now)
+    chart = quota_chart(period, gauge, peak_series(names, gauge, period), gaps)
+    incidents = api.incidents.filter(
+        evidence__quota_id__in=gauge.ids,
+        started_at__lt=period.end,
+        last_refused_at__gte=period.start,
+    )
     context = {
         "api": api,
         "gauge": gauge,
         "range": shown,
         "refresh_s": shown.refresh_s(now),
         "peak": peak_shares([gauge], period.start, period.end).get(gauge),
-        "quota_chart": quota_chart(period, gauge, peak_series(names, gauge, period), gaps),
+        "quota_chart": with_forecast(chart, period, gauge, now),
+        "incidents": incidents.order_by("-started_at")[:INCIDENTS_SHOWN],
         "spent_since": floor_to(period.start, QUARTER),
         "costed": costed,
         "unseen": unseen,

@@ -5,13 +5,15 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from typing import Any
 
-from django.db.models import Count, F
+from django.core.paginator import Paginator
+from django.db.models import Count, F, Q, QuerySet
 from django.db.models.functions import Floor
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import render
 from django.views.decorators.http import require_GET
 
 from dashboard.analysis.grains import QUARTER, coarsest_grain
+from dashboard.analysis.period import Period
 from dashboard.pages.calls import page_number
 from dashboard.pages.charts import count_chart, heat_chart
 from dashboard.pages.ranges import read_range
@@ -19,8 +21,11 @@ from dashboard.pages.tables import ROWS_A_PAGE, chosen_names, only_of, with_name
 from dashboard.storage.aliases import Names
 from dashboard.storage.coverage import gaps_in_all
 from dashboard.storage.models import Api, FailedCall
-from dashboard.storage.usage import narrowed
+from dashboard.storage.models.incidents import Incident, RefusalRun
+from dashboard.storage.usage import Only, narrowed
 from dashboard.wording import KIND_NAMES
+
+INCIDENTS_A_PAGE = 10
 
 
 @require_GET
@@ -34,11 +39,12 @@ def refusals_page(request: HttpRequest) -> HttpResponse:
     period = shown.period
     chosen = chosen_names(request, names) if names else {}
     kinds = [kind for kind in KIND_NAMES if kind == request.GET.get("kind")] or list(KIND_NAMES)
+    only = only_of(names, chosen) if names else None
     refusals = narrowed(
         FailedCall.objects.filter(
             api__in=apis, kind__in=kinds, started_at__gte=period.start, started_at__lt=period.end
         ),
-        only_of(names, chosen) if names else None,
+        only,
     )
 
     grain = min(QUARTER, coarsest_grain(period.edges))
@@ -63,11 +69,31 @@ def refusals_page(request: HttpRequest) -> HttpResponse:
         "total": by_time.total(),
         "timeline": count_chart(period, counts, "refusals", gaps, now),
         "heat": heat_chart(by_time),
+        "incidents": Paginator(_incidents(apis, kinds, period, only), INCIDENTS_A_PAGE).get_page(
+            request.GET.get("incidents_page")
+        ),
         "refusals": _described(apis, list(listed)),
         "page": page,
         "more": by_time.total() > page * ROWS_A_PAGE,
     }
     return render(request, "refusals.html", context)
+
+
+def _incidents(
+    apis: Sequence[Api], kinds: Sequence[str], period: Period, only: Only | None
+) -> QuerySet[Incident]:
+    """Those that were open during the period, newest first."""
+    incidents = Incident.objects.filter(
+        Q(ended_at=None) | Q(ended_at__gte=period.start),
+        api__in=apis,
+        kind__in=kinds,
+        holds_until__gte=period.start,
+        started_at__lt=period.end,
+    )
+    if only:
+        runs = narrowed(RefusalRun.objects.filter(api__in=apis), only)
+        incidents = incidents.filter(pk__in=runs.values("incident"))
+    return incidents.select_related("api").defer("evidence").order_by("-started_at", "-pk")
 
 
 def _described(apis: Sequence[Api], refusals: list[Any]) -> list[Any]:

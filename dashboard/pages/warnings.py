@@ -6,9 +6,11 @@ from typing import Literal, cast
 
 from collector.call import Kind
 from collector.providers import Advice
+from dashboard.analysis.grains import DAY, HOUR
 from dashboard.storage.aliases import Names
 from dashboard.storage.gauge import Gauge
 from dashboard.storage.models import Api, LastRefusal
+from dashboard.storage.models.incidents import Incident
 from dashboard.storage.refusals import RECENT_S, gauge_refused, last_refusals
 
 Tone = Literal["exhausted", "near", "refused", "peaked"]
@@ -26,6 +28,17 @@ class QuotaWarning:
     @property
     def advice(self) -> Advice:
         return self.api.provider.advice(self.kind)
+
+    @property
+    def foreseen(self) -> bool:
+        """It is near only by its forecast."""
+        return self.tone == "near" and self.gauge is not None and self.gauge.only_foreseen
+
+    @property
+    def range(self) -> str:
+        """The preset that shows the gauge's whole window."""
+        window_s = (self.gauge and self.gauge.window_s) or 0
+        return "30d" if window_s > DAY else "24h" if window_s > HOUR else "1h"
 
     @property
     def rank(self) -> tuple[object, ...]:
@@ -51,6 +64,21 @@ def warnings_of(names: Names, gauges: Sequence[Gauge], now: float) -> list[Quota
     return sorted(found, key=lambda warning: warning.rank)
 
 
+def is_told_by(names: Names, warning: QuotaWarning, incident: Incident) -> bool:
+    """Whether an open incident already says what the warning would."""
+    if refusal := warning.refusal:
+        account = names.accounts[refusal.account_id]
+        endpoint = names.endpoints[refusal.endpoint_id]
+        return (
+            incident.kind == refusal.kind
+            and refusal.quota in (incident.quota, "")
+            and incident.account_id in (account.pk, None)
+            and incident.endpoint_id in (endpoint.pk, None)
+        )
+    gauge = warning.gauge
+    return gauge is not None and (incident.evidence or {}).get("quota_id") in gauge.ids
+
+
 def _tone(gauge: Gauge) -> Tone | None:
     if gauge.level.state == "exhausted":
         return "exhausted"
@@ -58,4 +86,4 @@ def _tone(gauge: Gauge) -> Tone | None:
         return "near"
     if gauge.refusal:
         return "refused"
-    return "peaked" if gauge.peaked else None
+    return "peaked" if gauge.peaked or gauge.keeps_coming_near else None

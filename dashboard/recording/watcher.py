@@ -1,5 +1,6 @@
 """Goes over newly recorded calls, for what no single response can tell."""
 
+import time
 from collections import defaultdict
 from itertools import combinations
 
@@ -7,6 +8,8 @@ from django.db.models import F
 
 from dashboard.analysis.windows import JITTER_S, Window, are_separate_counters, join_jittered
 from dashboard.recording.counted_peaks import write_counted_peaks
+from dashboard.recording.evidence import gather_due_evidence
+from dashboard.recording.incidents import derive_incidents
 from dashboard.storage.aliases import Names
 from dashboard.storage.limits import limits_of
 from dashboard.storage.models import Api, Quota
@@ -14,6 +17,7 @@ from dashboard.storage.windows import windows_between
 
 ENDPOINTS_COMPARED = 20  # the ones read last
 WINDOWS_COMPARED = 10  # of each
+LATE_S = 300  # older calls may change the windows that forecasts compare with
 
 
 def watch(now: float) -> None:
@@ -25,9 +29,14 @@ def watch(now: float) -> None:
         for limit in limits_of(api).values():
             write_counted_peaks(names, limit, start, end, now)
         _tell_counters_apart(names, start)
+        if start < max(now, end) - LATE_S or not api.history_stamp:
+            Api.objects.filter(pk=api.pk).update(history_stamp=time.time_ns())
+        while not derive_incidents(names, start, end, now):
+            api.refresh_from_db(fields=["incident_revision"])
         # Calls that came meanwhile keep the range open, and going over it twice does no harm.
         unchanged = Api.objects.filter(pk=api.pk, revision=api.revision)
         unchanged.update(unwatched_from=None, unwatched_to=None)
+        gather_due_evidence(api, now)
 
 
 def watch_again(api: Api, now: float) -> None:

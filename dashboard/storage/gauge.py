@@ -16,6 +16,21 @@ from dashboard.storage.aliases import Names
 from dashboard.storage.models import Account, Api, Endpoint, LastRefusal, Quota
 
 
+def calls_under(
+    names: Names, account: Account | None, endpoint: Endpoint | None, limit: Limit | None
+) -> dict[str, list[int]]:
+    """Narrows usage to the account and endpoints whose calls can spend a quota."""
+    only = {}
+    endpoints = names.endpoints
+    if account:
+        only["account"] = names.accounts.members(account)
+    if endpoint:
+        only["endpoint"] = endpoints.members(endpoint)
+    elif limit and (limit.endpoints != "*" or limit.size_by_endpoint):
+        only["endpoint"] = [pk for pk in list(endpoints.rows) if covers(limit, endpoints[pk].name)]
+    return only
+
+
 @dataclass(kw_only=True, eq=False)
 class Gauge:
     api: Api
@@ -41,18 +56,7 @@ class Gauge:
         return reverse("quota", args=[min(self.ids)])
 
     def calls_under(self, names: Names) -> dict[str, list[int]]:
-        """Narrows usage to the account and endpoints whose calls can spend it."""
-        only = {}
-        endpoints = names.endpoints
-        if self.account:
-            only["account"] = names.accounts.members(self.account)
-        if self.endpoint:
-            only["endpoint"] = endpoints.members(self.endpoint)
-        elif self.limit and (self.limit.endpoints != "*" or self.limit.size_by_endpoint):
-            only["endpoint"] = [
-                pk for pk in list(endpoints.rows) if covers(self.limit, endpoints[pk].name)
-            ]
-        return only
+        return calls_under(names, self.account, self.endpoint, self.limit)
 
     @property
     def quota(self) -> str:
@@ -96,6 +100,11 @@ class Gauge:
     def peaked(self) -> bool:
         """A short window is often over before anyone looks."""
         return (self.recent_peak or 0) >= NEAR_SHARE
+
+    @property
+    def only_foreseen(self) -> bool:
+        """Its state is `near` by its forecast alone."""
+        return self.level.state == "near" and (self.level.share or 0) < NEAR_SHARE
 
     @property
     def in_use(self) -> bool:

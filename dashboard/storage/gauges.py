@@ -15,7 +15,7 @@ from dashboard.storage.aliases import Names
 from dashboard.storage.counted import Owner, used_now
 from dashboard.storage.coverage import is_covered
 from dashboard.storage.forecasts import add_forecasts, add_recent_peaks
-from dashboard.storage.gauge import Gauge
+from dashboard.storage.gauge import Gauge, calls_under
 from dashboard.storage.limits import limits_of
 from dashboard.storage.models import Quota, QuotaPeak
 from dashboard.storage.refusals import apply_refusals
@@ -55,7 +55,7 @@ def _owner(names: Names, row: Quota) -> Owner:
     )
 
 
-def title_of(row: Quota, endpoint: object) -> str:
+def _title(row: Quota, endpoint: object) -> str:
     name = f"{row.quota} ({row.scope})" if row.scope else row.quota
     if not endpoint:
         return name
@@ -109,7 +109,7 @@ def _reported(
             Gauge(
                 api=names.api,
                 rows=members,
-                title=title_of(last, last.route or endpoint),
+                title=_title(last, last.route or endpoint),
                 account=account,
                 endpoint=endpoint,
                 level=reported_level(latest, windows, now),
@@ -183,7 +183,7 @@ def _counted(
             Gauge(
                 api=api,
                 rows=members,
-                title=title_of(members[0], owner.endpoint),
+                title=_title(members[0], owner.endpoint),
                 account=owner.account,
                 endpoint=owner.endpoint,
                 level=level,
@@ -225,9 +225,8 @@ def _carry_forward(names: Names, gauge: Gauge, now: float) -> None:
         start, reset_at = gauge.read_at + 1e-3, level.reset_at or reset_at
     elif gauge.in_use:
         return  # with no limit, there is no use to add to
-    counted = replace(gauge, limit=limit)
     end = min(ceil_to(now + 1, QUARTER), reset_at or float("inf"))
-    since = usage_total(names, start, end, counted.calls_under(names))
+    since = usage_total(names, start, end, calls_under(names, gauge.account, gauge.endpoint, limit))
     if amount := since.weight if limit.weighted else since.calls:
         used = round((level.used or 0) + amount, 3)
         gauge.limit, gauge.carried = limit, 0 if level.used is None else amount

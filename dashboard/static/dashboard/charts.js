@@ -33,8 +33,18 @@ function timeTraces({ edges, labels, series }) {
   });
 }
 
+function forecastTraces({ times, limit, tone, low, middle, high }) {
+  const color = token(tone);
+  const common = { x: times, mode: "lines", hoverinfo: "skip", legendgroup: "forecast", showlegend: false };
+  return [
+    { ...common, x: [...times, ...times.toReversed()], y: [...high, ...low.toReversed()], fill: "toself", fillcolor: color, opacity: 0.2, line: { width: 0 } },
+    { ...common, y: middle, name: "Forecast, with its range", showlegend: true, line: { color, width: 2, dash: "dot" } },
+    { ...common, y: times.map(() => limit), legendgroup: "", line: { color: token("chart-limit"), width: 1.5, dash: "dash" } },
+  ];
+}
+
 function timeFigure(chart) {
-  const { edges, gaps, marks } = chart;
+  const { edges, gaps, marks, forecast } = chart;
   const band = { yref: "paper", y0: 0, y1: 1, layer: "below" };
   const tallest = Math.max(0, ...chart.series.flatMap((one) => one.values));
   const layout = {
@@ -43,7 +53,7 @@ function timeFigure(chart) {
     showlegend: true,
     dragmode: matchMedia("(pointer: fine)").matches ? "select" : false,
     selectdirection: "h",
-    xaxis: { type: "date", range: [edges[0], edges.at(-1)], showgrid: false, linecolor: token("line"), automargin: true, unifiedhovertitle: { text: "%{customdata}" }, tickformatstops: TICK_FORMATS, tickangle: 0 },
+    xaxis: { type: "date", range: [edges[0], forecast?.until ?? edges.at(-1)], showgrid: false, linecolor: token("line"), automargin: true, unifiedhovertitle: { text: "%{customdata}" }, tickformatstops: TICK_FORMATS, tickangle: 0 },
     yaxis: { rangemode: "tozero", fixedrange: true, gridcolor: token("line-soft"), zeroline: false, automargin: true, nticks: 5, separatethousands: true, ticklabelstandoff: 6, dtick: tallest < 4 ? 1 : undefined },
     shapes: [
       ...gaps.map(([x0, x1], n) => ({ ...band, type: "rect", x0, x1, fillcolor: token("chart-gap"), line: { width: 0 }, name: "Not collecting", showlegend: n === 0 })),
@@ -54,7 +64,7 @@ function timeFigure(chart) {
       xanchor: 2 * position(x) > position(edges[0]) + position(edges.at(-1)) ? "right" : "left",
     })),
   };
-  return [timeTraces(chart), layout];
+  return [[...timeTraces(chart), ...(forecast ? forecastTraces(forecast) : [])], layout];
 }
 
 function heatFigure({ rows, cells }) {

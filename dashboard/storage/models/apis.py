@@ -26,6 +26,7 @@ class Api(models.Model):
     unwatched_from = models.FloatField(null=True)
     unwatched_to = models.FloatField(null=True)
     revision = models.BigIntegerField(default=0)
+    incident_revision = models.BigIntegerField(default=0)  # so that two watchers do not both write
     history_stamp = models.BigIntegerField(default=0)  # changes when late calls change the past
 
     objects = ApiQuerySet.as_manager()

@@ -59,6 +59,10 @@ class Incident(models.Model):
     def get_absolute_url(self) -> str:
         return reverse("incident", args=[self.pk])
 
+    @property
+    def refusing_s(self) -> float:
+        return self.last_refused_at - self.started_at
+
 
 class IncidentNote(models.Model):
     incident = models.ForeignKey(Incident, models.CASCADE, related_name="notes")

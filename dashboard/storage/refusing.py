@@ -1,0 +1,152 @@
+"""Which limit a refusal came from, and which calls are under it."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import cast
+
+import msgspec
+
+from collector.call import Kind
+from collector.limit import Limit
+from dashboard.analysis.counting import covers
+from dashboard.storage.aliases import Names
+from dashboard.storage.counted import Owner
+from dashboard.storage.gauge import calls_under
+from dashboard.storage.gauges import PLAIN_QUOTA, join_rows
+from dashboard.storage.limits import limits_of
+from dashboard.storage.models import Account, Endpoint, Quota
+from dashboard.storage.models.incidents import RefusalRun
+from dashboard.storage.refusals import CAUSED_BY_NO_COUNTER
+from dashboard.storage.usage import Only
+from dashboard.wording import kind_name
+
+# A quota's id, its limit, what remains, and the seconds to its reset.
+StoredReading = tuple[int | None, float | None, float, float | None]
+
+
+def unpack(readings: bytes | memoryview | None) -> list[StoredReading]:
+    return [tuple(one) for one in msgspec.msgpack.decode(readings)] if readings else []
+
+
+@dataclass(frozen=True, kw_only=True)
+class RefusingLimit:
+    kind: Kind
+    quota: str
+    account: Account | None  # None where it spans them
+    endpoint: Endpoint | None
+    rows: tuple[Quota, ...] = ()  # of its counter, if the API reports it
+    limit: Limit | None = None  # if it is published or declared
+
+    @cached_property
+    def ids(self) -> frozenset[int]:
+        return frozenset(row.pk for row in self.rows)
+
+    @property
+    def scope(self) -> str:
+        return self.rows[0].scope if self.rows else ""
+
+    @property
+    def key(self) -> tuple[object, ...]:
+        """Equal for refusals that belong in one incident."""
+        # Where an API does not say, only their sizes tell its counters apart.
+        unsaid = self.rows and self.rows[0].per_endpoint is None and not self.endpoint
+        size = self.rows[0].limit if unsaid else None
+        return self.kind, self.quota, self.scope, self.account, self.endpoint, size
+
+    @property
+    def window_s(self) -> float | None:
+        stated = self.rows[0].window_s if self.rows else None
+        return stated or (self.limit.window_s if self.limit else None)
+
+    @property
+    def title(self) -> str:
+        says_more = self.quota not in (PLAIN_QUOTA, self.kind) and "calls" not in self.quota
+        parts = [self.quota if says_more else "", self.scope, str(self.endpoint or "")]
+        what = ", ".join(filter(None, parts))
+        return f"{kind_name(self.kind)}: {what}" if what else kind_name(self.kind)
+
+    def only(self, names: Names) -> Only:
+        return calls_under(names, self.account, self.endpoint, self.limit)
+
+    def holds(self, readings: Iterable[StoredReading]) -> bool:
+        """Of a call that `only` lets through: False if it reported other counters alone."""
+        reported = {quota_id for quota_id, *_ in readings}
+        return bool(self.limit or not self.rows or not reported or reported & self.ids)
+
+
+class RefusingLimits:
+    """Finds the limit behind each run of an API's refusals, by today's names."""
+
+    def __init__(self, names: Names) -> None:
+        self._names = names
+        self._limits = limits_of(names.api)
+        self._counters: dict[tuple[str, Account], list[tuple[list[Quota], Owner]]] = {}
+        self._found: dict[tuple[object, ...], RefusingLimit] = {}
+
+    def of(self, run: RefusalRun) -> RefusingLimit:
+        key = (run.kind, run.quota, run.quota_id, run.account_id, run.endpoint_id)
+        if key not in self._found:
+            self._found[key] = self._find(run)
+        return self._found[key]
+
+    def _find(self, run: RefusalRun) -> RefusingLimit:
+        kind = cast(Kind, run.kind)
+        account = self._names.accounts[run.account_id]
+        endpoint = self._names.endpoints[run.endpoint_id]
+        if kind in CAUSED_BY_NO_COUNTER:
+            own = endpoint if kind == "too_large" else None
+            return RefusingLimit(kind=kind, quota="", account=account, endpoint=own)
+        rows, owner = self._counter(run, account, endpoint)
+        quota = rows[0].quota if rows else run.quota
+        limit = self._limits.get(quota) if quota else self._declared(kind, endpoint)
+        if limit and not rows:
+            owner = Owner(
+                account if limit.per_account else None, endpoint if limit.per_endpoint else None
+            )
+        return RefusingLimit(
+            kind=kind,
+            quota=limit.quota if limit else quota,
+            account=None if kind == "ip" else owner.account,
+            endpoint=owner.endpoint,
+            rows=tuple(rows),
+            limit=limit if limit and covers(limit, endpoint.name) else None,
+        )
+
+    def _counter(
+        self, run: RefusalRun, account: Account, endpoint: Endpoint
+    ) -> tuple[list[Quota], Owner]:
+        if run.quota_id:
+            row = Quota.objects.get(pk=run.quota_id)
+            counters = self._counters_named(row.quota, self._names.accounts[row.account_id or 0])
+            found = (one for one in counters if row in one[0])
+        else:
+            found = (
+                (rows, owner)
+                for rows, owner in (self._counters_named(run.quota, account) if run.quota else [])
+                if owner.endpoint in (endpoint, None) and not rows[0].scope
+            )
+        return next(found, ([], Owner(account, None)))
+
+    def _counters_named(self, quota: str, account: Account) -> list[tuple[list[Quota], Owner]]:
+        if (quota, account) not in self._counters:
+            rows = Quota.objects.filter(
+                api=self._names.api,
+                quota=quota,
+                counted=False,
+                account__in=self._names.accounts.members(account),
+            )
+            self._counters[quota, account] = join_rows(self._names, list(rows.order_by("-read_at")))
+        return self._counters[quota, account]
+
+    def _declared(self, kind: Kind, endpoint: Endpoint) -> Limit | None:
+        """A response cannot name the admin's limit, so it is taken only if no other would do."""
+        published = {limit.quota for limit in self._names.api.provider.limits}
+        declared = [
+            limit
+            for limit in self._limits.values()
+            if limit.quota not in published and covers(limit, endpoint.name)
+        ]
+        fitting = [limit for limit in declared if limit.kind == kind]
+        fitting = fitting or (declared if kind == "requests" else [])
+        return fitting[0] if len(fitting) == 1 else None
