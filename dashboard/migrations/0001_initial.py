@@ -1099,6 +1099,46 @@ class Migration(migrations.Migration):
             ],
         ),
         migrations.CreateModel(
+            name="SavedReport",
+            fields=[
+                (
+                    "id",
+                    models.BigAutoField(
+                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
+                    ),
+                ),
+                ("name", models.CharField(max_length=60, unique=True)),
+                ("query", models.JSONField()),
+                (
+                    "schedule",
+                    models.CharField(
+                        blank=True,
+                        choices=[("daily", "Daily"), ("weekly", "Weekly"), ("monthly", "Monthly")],
+                        max_length=10,
+                    ),
+                ),
+                ("recipients", models.JSONField(default=list)),
+                ("formats", models.JSONField(default=list)),
+                ("sent_through", models.DateField(null=True)),
+                ("sent_at", models.FloatField(null=True)),
+                ("error", models.TextField(blank=True)),
+                ("failures", models.IntegerField(default=0)),
+                ("retry_at", models.FloatField(null=True)),
+                (
+                    "channel",
+                    models.ForeignKey(
+                        null=True,
+                        on_delete=django.db.models.deletion.SET_NULL,
+                        related_name="+",
+                        to="dashboard.channel",
+                    ),
+                ),
+            ],
+            options={
+                "ordering": ["name"],
+            },
+        ),
+        migrations.CreateModel(
             name="SeenCall",
             fields=[
                 (
