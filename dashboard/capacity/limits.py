@@ -1,0 +1,191 @@
+"""An API's quotas as a replay needs them: how each counts, what spends it, its size on a plan."""
+
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cache
+from math import inf
+
+from django.db.models import Count, F, Max, Q, Sum
+
+from collector.call import Shape
+from collector.limit import Limit
+from collector.providers.shared.plans import PLAN_FACTS, PlanFacts
+from dashboard.analysis.counting import covers, size_of, window_at
+from dashboard.analysis.grains import DAY, HOUR, MINUTE, QUARTER
+from dashboard.analysis.replay import Rule, Size
+from dashboard.analysis.windows import JITTER_S
+from dashboard.capacity.outlook import History, Outlook
+from dashboard.storage.gauge import Gauge
+from dashboard.storage.limits import limits_of
+from dashboard.storage.models import Api, Endpoint, QuotaPeak, QuotaSpend, Usage, Window
+
+CHECKED_FIRST = ("ip", "requests", "daily", "concurrency")  # the rest need a look at the request
+USUAL_WINDOWS_S = (1, 10, MINUTE, 5 * MINUTE, QUARTER, HOUR, DAY)
+SHAPE_FROM_S = 7 * DAY  # the latest readings tell how a quota counts
+FIXED_SHARE = 0.02  # of busy minutes with a reset in them; overtaking explains fewer
+COSTED_SHARE = 0.95
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Trial:
+    """One quota in a replay."""
+
+    outlook: Outlook
+    rule: Rule | None  # None: we cannot count as it does, and have only its peaks
+    weighted: bool
+    costed: bool  # its calls say what they cost
+    endpoints: frozenset[int]  # whose responses report it
+
+    @property
+    def gauge(self) -> Gauge:
+        return self.outlook.gauge
+
+    @property
+    def in_calls(self) -> bool:
+        return self.gauge.unit == "calls"
+
+    def fits(self, grain: int) -> bool:
+        """Whether it can be replayed from rollups of this length; 0 stands for single calls."""
+        if self.rule is None or grain == 0:
+            return self.rule is not None
+        long_enough = self.rule.window_s >= MINUTE if grain == MINUTE else self.rule.window_s > HOUR
+        return long_enough and (self.in_calls or self.costed) and not self.gauge.rows[0].scope
+
+    def covers(self, endpoint_id: int, endpoint: Endpoint) -> bool:
+        """`endpoint` is the name that stands for that id."""
+        gauge = self.gauge
+        if gauge.limit is None:
+            return endpoint_id in self.endpoints
+        return gauge.endpoint in (None, endpoint) and covers(gauge.limit, endpoint.name)
+
+    def size_on(self, plan: str | None) -> Size:
+        """None stands for things as they are."""
+        gauge = self.gauge
+        if plan is None:
+            return Size(self.outlook.size or inf, gauge.soft)
+        size = facts_of(gauge.api).sizes.get(gauge.quota, {}).get(plan)
+        published = next((x for x in gauge.api.provider.limits if x.quota == gauge.quota), None)
+        if published and published.size_by_plan:
+            size = size_of(published, plan, None)
+        return Size(size or self.outlook.size or inf, bool(published and plan in published.soft_on))
+
+
+def facts_of(api: Api) -> PlanFacts:
+    return PLAN_FACTS.get(api.provider.name, PlanFacts())
+
+
+def trials_of(history: History, outlooks: Sequence[Outlook]) -> list[Trial]:
+    """In the order in which an API checks them."""
+    api, period = history.api, history.period
+    limits = limits_of(api)
+    spends: dict[int, list[tuple[int, int, int]]] = defaultdict(list)
+    rows = QuotaSpend.objects.filter(api=api, grain=DAY, at__gte=period.start, at__lt=period.end)
+    for pk, endpoint, calls, uncosted in (
+        rows.filter(quota__in=[pk for outlook in outlooks for pk in outlook.gauge.ids])
+        .values_list("quota", "endpoint")
+        .annotate(Sum("calls"), Sum("uncosted"))
+    ):
+        spends[pk].append((endpoint, int(calls), int(uncosted)))
+    fixed = _seen_to_reset(api)
+    trials = []
+    for outlook in outlooks:
+        gauge = outlook.gauge
+        spent = [row for pk in gauge.ids for row in spends[pk]]
+        refusals = sum(outlook.refused)
+        calls, uncosted = (sum(row[n] for row in spent) - refusals for n in (1, 2))
+        costed = gauge.unit == api.provider.cost_unit and uncosted <= (1 - COSTED_SHARE) * calls
+        limit = limits.get(gauge.quota)
+        trials.append(
+            Trial(
+                outlook=outlook,
+                rule=_rule(gauge, limit, costed, gauge.quota in fixed),
+                weighted=limit.weighted if limit else gauge.rows[0].shape != "concurrent",
+                costed=costed,
+                endpoints=frozenset(endpoint for endpoint, _, _ in spent),
+            )
+        )
+    order = {kind: n for n, kind in enumerate(CHECKED_FIRST)}
+    return sorted(trials, key=lambda trial: order.get(trial.gauge.kind, len(order)))
+
+
+def _rule(gauge: Gauge, limit: Limit | None, costed: bool, resets: bool) -> Rule | None:
+    row = gauge.rows[0]
+    if row.shape == "concurrent":
+        return Rule(shape="concurrent")
+    window_s = gauge.window_s or _refill_time(gauge) or _seen_window(gauge)
+    if not window_s:
+        return None
+    shape, reset_after = _shape(gauge, window_s, resets)
+    if gauge.unit != "calls" and not costed and (shape != "fixed" or row.reset_at is None):
+        return None  # neither the calls nor the falls between readings say what was spent
+    return Rule(
+        shape=shape,
+        window_s=window_s,
+        reset_after=reset_after,
+        at_the_door=limit is not None and not limit.weighted,
+        refusal_cost=facts_of(gauge.api).refusal_weight if limit else 0,
+    )
+
+
+def _shape(
+    gauge: Gauge, window_s: float, resets: bool
+) -> tuple[Shape, Callable[[float], float] | None]:
+    row = gauge.rows[0]
+    if (limit := gauge.limit) and not limit.sliding:
+        return "fixed", lambda at: window_at(limit, at)[1] or at
+    if limit or row.shape == "sliding":
+        return "sliding", None
+    if row.shape == "bucket":
+        return "bucket", None
+    if row.shape == "unknown" and not (resets if window_s == MINUTE else row.reset_at):
+        return "sliding", None
+    reset = row.reset_at
+    if reset and (window_s >= DAY or (row.shape == "fixed" and reset % window_s == 0)):
+        return "fixed", lambda at: at + window_s - (at - reset) % window_s
+    return "fixed", None
+
+
+def _refill_time(gauge: Gauge) -> float | None:
+    row = gauge.rows[0]
+    return row.limit / row.refill_per_s if row.limit and row.refill_per_s else None
+
+
+def _seen_window(gauge: Gauge) -> float | None:
+    """The longest time to a reset, where that is a length that APIs use."""
+    since = gauge.rows[0].last_at - SHAPE_FROM_S
+    windows = Window.objects.filter(api=gauge.api, reset__gte=since, quota__in=gauge.ids)
+    longest = windows.aggregate(s=Max(F("lowest_reset_at") - F("highest_at")))["s"] or -inf
+    return next((s for s in USUAL_WINDOWS_S if 0.9 * s <= longest <= s + JITTER_S), None)
+
+
+def _seen_to_reset(api: Api) -> set[str]:
+    """Names of one-minute quotas. A window that slides never holds less than a minute's calls."""
+    minutes = QuotaPeak.objects.filter(
+        api=api, grain=MINUTE, at__gte=(api.last_call_at or 0) - SHAPE_FROM_S, spend__gt=1
+    )
+    counts = minutes.values_list("quota__quota").annotate(
+        busy=Count("at"), reset=Count("at", filter=Q(used__lt=F("spend") - F("refused")))
+    )
+    return {name for name, busy, reset in counts if reset > FIXED_SHARE * busy}
+
+
+def spenders_of(history: History, trials: Sequence[Trial]) -> Callable[[int, int], tuple[int, ...]]:
+    """From the ids of an account and an endpoint, to the indexes of the trials that they spend."""
+    names = history.names
+    rows = Usage.objects.filter(api=history.api, grain=DAY, at__gte=history.period.start)
+    callers = {names.accounts[pk] for pk in rows.values_list("account", flat=True).distinct()}
+
+    @cache
+    def spent_by(account_id: int, endpoint_id: int) -> tuple[int, ...]:
+        account, endpoint = names.accounts[account_id], names.endpoints[endpoint_id]
+        return tuple(
+            n
+            for n, trial in enumerate(trials)
+            # A quota of the whole application belongs to an account that makes no calls.
+            if trial.gauge.account in (None, account)
+            or not (trial.gauge.limit or trial.gauge.account in callers)
+            if trial.covers(endpoint_id, endpoint)
+        )
+
+    return spent_by

@@ -1,0 +1,200 @@
+"""Each quota's peaks by day, and where they are heading. Days are UTC, as the rollups' are."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from datetime import UTC
+from functools import cached_property
+from math import inf
+
+from django.db.models import Count, F
+from django.db.models.functions import Floor
+from django.urls import reverse
+
+from dashboard.analysis.gauge import NEAR_SHARE
+from dashboard.analysis.grains import DAY, HOUR, ceil_to, floor_to
+from dashboard.analysis.period import Period, Span
+from dashboard.analysis.trend import Trend, daily_rises, find_trend
+from dashboard.storage.aliases import Names
+from dashboard.storage.counted import owner_of
+from dashboard.storage.coverage import gaps_between
+from dashboard.storage.gauge import Gauge
+from dashboard.storage.gauges import gauges_of
+from dashboard.storage.models import Api, FailedCall, QuotaPeak
+
+DAYS = 90
+LONGEST_GAP_S = 0.1 * DAY  # a day that lacks more says nothing of the trend
+SOON_DAYS = 90
+
+
+@dataclass(kw_only=True, eq=False)
+class Outlook:
+    gauge: Gauge
+    size: float | None
+    peaks: list[float | None]  # None: nothing was read
+    limits: list[float | None]
+    refused: list[int]
+    refused_hours: set[int]  # of a counted quota; a reported one's are in its peaks
+    known_days: int = 0
+    trend: Trend | None = None
+
+    def get_absolute_url(self) -> str:
+        return reverse("quota-capacity", args=[self.gauge.api.slug, min(self.gauge.ids)])
+
+    @cached_property
+    def peak(self) -> float | None:
+        return max((peak for peak in self.peaks if peak is not None), default=None)
+
+    @property
+    def share(self) -> float | None:
+        return self.peak / self.size if self.size and self.peak is not None else None
+
+    @cached_property
+    def days_out(self) -> int:
+        """On which it refused calls."""
+        return sum(map(bool, self.refused))
+
+    @property
+    def days_left(self) -> tuple[float, float, float] | None:
+        return self.trend.days_until(self.size) if self.trend and self.size else None
+
+    @property
+    def tone(self) -> str:
+        left = self.days_left
+        if self.days_out:
+            return "exhausted"
+        if (left and left[1] <= SOON_DAYS) or (self.share or 0) >= NEAR_SHARE:
+            return "near"
+        return "unknown" if self.share is None else "ok"
+
+    @property
+    def risk(self) -> tuple[float, ...]:
+        """Sorts the worst first."""
+        left = self.days_left[1] if self.days_left else inf
+        return self.tone in ("ok", "unknown"), left, -self.days_out, -(self.share or 0)
+
+
+@dataclass(frozen=True, slots=True)
+class History:
+    names: Names
+    period: Period
+    gaps: list[Span]
+    outlooks: list[Outlook]  # worst first
+
+    @property
+    def api(self) -> Api:
+        return self.names.api
+
+
+def history_of(api: Api, now: float) -> History | None:
+    """The last 90 days, or those up to its last call where that is older. None without calls."""
+    if api.first_call_at is None or api.last_call_at is None:
+        return None
+    current = api.last_call_at > now - (DAYS - 1) * DAY
+    end = ceil_to((now if current else api.last_call_at) + 1, DAY)
+    start = min(max(end - DAYS * DAY, floor_to(api.first_call_at, DAY)), end - DAY)
+    period = Period(tuple(range(start, end + 1, DAY)), DAY, UTC)
+    names, gaps = Names(api), gaps_between(api, start, end, now)
+    outlooks = _read_days(names, gauges_of(names, now), period)
+    if current:
+        watched = _watched_days(period, gaps)
+        for outlook in outlooks:
+            _add_trend(outlook, period, watched)
+    return History(names, period, gaps, sorted(outlooks, key=lambda outlook: outlook.risk))
+
+
+def _read_days(names: Names, gauges: Sequence[Gauge], period: Period) -> list[Outlook]:
+    outlooks = [
+        Outlook(
+            gauge=gauge,
+            size=gauge.level.limit or gauge.rows[0].limit,
+            peaks=[None] * period.bars,
+            limits=[None] * period.bars,
+            refused=[0] * period.bars,
+            refused_hours=set(),
+        )
+        for gauge in gauges
+    ]
+    by_id = {pk: outlook for outlook in outlooks for pk in outlook.gauge.ids}
+    seen = set()
+    rows = QuotaPeak.objects.filter(
+        api=names.api, grain=DAY, at__gte=period.start, at__lt=period.end
+    )
+    for pk, at, used, limit, refused in rows.values_list(
+        "quota", "at", "used", "high_limit", "refused"
+    ):
+        if outlook := by_id.get(pk):
+            seen.add(outlook)
+            day = period.bar_of(at)
+            outlook.refused[day] += refused
+            outlook.limits[day] = limit or outlook.limits[day]
+            if used is not None:
+                outlook.peaks[day] = max(used, outlook.peaks[day] or 0)
+    for outlook, hour, refusals in _counted_refusals(names, outlooks, period):
+        outlook.refused[period.bar_of(hour)] += refusals
+        outlook.refused_hours.add(hour)
+    return [outlook for outlook in outlooks if outlook in seen]
+
+
+def _counted_refusals(
+    names: Names, outlooks: Sequence[Outlook], period: Period
+) -> Iterator[tuple[Outlook, int, int]]:
+    """No reading ties a refusal to a counted quota, so its kind and caller do."""
+    by_kind: dict[str, list[Outlook]] = defaultdict(list)
+    for outlook in outlooks:
+        if outlook.gauge.limit:
+            by_kind[outlook.gauge.kind].append(outlook)
+    rows = FailedCall.objects.filter(
+        api=names.api, started_at__gte=period.start, started_at__lt=period.end, kind__in=by_kind
+    ).annotate(hour=Floor(F("started_at") / HOUR))
+    for kind, account, endpoint, hour, refusals in rows.values_list(
+        "kind", "account", "endpoint", "hour"
+    ).annotate(Count("pk")):
+        caller = names.accounts[account], names.endpoints[endpoint]
+        fitting = [
+            outlook
+            for outlook in by_kind[kind]
+            if (gauge := outlook.gauge).limit
+            and owner_of(gauge.limit, *caller) == (gauge.account, gauge.endpoint)
+        ]
+        if fitting:
+            day = period.bar_of(hour * HOUR)
+            fullest = max(fitting, key=lambda one: (one.peaks[day] or 0) / (one.size or inf))
+            yield fullest, int(hour) * HOUR, refusals
+
+
+def _watched_days(period: Period, gaps: Sequence[Span]) -> list[bool]:
+    """Today is not over, so it is never one."""
+    missed_s = [0.0] * period.bars
+    for start, end in gaps:
+        for day in range(floor_to(start, DAY), ceil_to(end, DAY), DAY):
+            missed_s[period.bar_of(day)] += min(end, day + DAY) - max(start, day)
+    return [missed <= LONGEST_GAP_S for missed in missed_s[:-1]] + [False]
+
+
+def _add_trend(outlook: Outlook, period: Period, watched: Sequence[bool]) -> None:
+    gauge = outlook.gauge
+    if outlook.peak is None:
+        return
+    first = period.bar_of(min(row.first_at for row in gauge.rows))
+    days = [
+        (peak or 0) if known and day >= first else None
+        for day, (peak, known) in enumerate(zip(outlook.peaks, watched, strict=True))
+    ]
+    slides = gauge.limit.sliding if gauge.limit else gauge.rows[0].shape in ("sliding", "bucket")
+    window_days = (gauge.window_s or 0) / DAY
+    adds_up = window_days > 1 and not slides
+    if adds_up:  # its peaks climb until each reset, so the trend is in how fast they do
+        rises = daily_rises(_carried(outlook.peaks, days))
+        days = [None if rise is None else rise * window_days for rise in rises]
+    outlook.known_days = sum(day is not None for day in days)
+    outlook.trend = find_trend(days, of_busiest_weekday=not adds_up)
+
+
+def _carried(peaks: Sequence[float | None], days: Sequence[float | None]) -> list[float | None]:
+    """A watched day with no calls leaves a long window where it was."""
+    carried: list[float | None] = []
+    for peak, day in zip(peaks, days, strict=True):
+        before = carried[-1] if carried else None
+        carried.append(None if day is None else before if peak is None else peak)
+    return carried

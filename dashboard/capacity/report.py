@@ -1,0 +1,64 @@
+"""Capacity planning as a part of the self-contained HTML report."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from django.template.loader import render_to_string
+from django.utils.safestring import SafeString, mark_safe
+
+from dashboard.capacity import wording
+from dashboard.capacity.outlook import History, Outlook, history_of
+from dashboard.capacity.plans import plan_advice, plan_rows, plan_scenarios
+from dashboard.capacity.what_if import Recording, Scenario
+from dashboard.storage.models import Api
+
+MOST_QUOTAS = 10  # of each API
+WIDTH, HEIGHT = 640, 90  # of a chart
+
+
+def capacity_section(apis: Iterable[Api], now: float) -> SafeString:
+    """Headings, paragraphs, tables and inline SVG, for the 90 days up to `now`."""
+    histories = (history_of(api, now) for api in apis)
+    parts = [_part(history, now) for history in histories if history and history.outlooks]
+    return mark_safe(render_to_string("capacity/report.html", {"parts": parts, "now": now}))
+
+
+def _part(history: History, now: float) -> dict[str, Any]:
+    recording = Recording(history, [Scenario(), *plan_scenarios(history.api)])
+    result, plans = recording.under(Scenario()), plan_rows(recording)
+    worst = history.outlooks[0]
+    return {
+        "history": history,
+        "days": wording.days_of(*recording.span),
+        "verdict": wording.verdict(result, recording),
+        "advice": plan_advice(plans),
+        "plans": plans,
+        "findings": result.findings[:MOST_QUOTAS],
+        "more": len(history.outlooks[MOST_QUOTAS:]),
+        "worst": worst,
+        "trend": wording.describe_trend(worst, now),
+        "chart": _chart(worst),
+        "first_day": wording.day(history.period.start),
+        "last_day": wording.day(history.period.end - 1),
+        "notes": wording.notes_on(recording, [row.result for row in plans] or [result]),
+    }
+
+
+def _chart(outlook: Outlook) -> dict[str, Any] | None:
+    top = max(outlook.peak or 0, outlook.size or 0)
+    if not outlook.peak:
+        return None
+    step = WIDTH / len(outlook.peaks)
+    bars = [
+        {
+            "x": f"{(n + 0.1) * step:.1f}",
+            "y": f"{HEIGHT * (1 - peak / top):.1f}",
+            "height": f"{HEIGHT * peak / top:.1f}",
+            "refused": refused,
+        }
+        for n, (peak, refused) in enumerate(zip(outlook.peaks, outlook.refused, strict=True))
+        if peak
+    ]
+    limit_y = f"{HEIGHT * (1 - outlook.size / top):.1f}" if outlook.size else None
+    size = {"width": WIDTH, "height": HEIGHT, "bar_width": f"{0.8 * step:.1f}"}
+    return {"bars": bars, "limit_y": limit_y, **size}

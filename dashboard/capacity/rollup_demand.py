@@ -1,0 +1,190 @@
+"""Demand from rollups, for the hours whose calls are pruned or too many to replay."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+from django.db.models import Case, Q, Sum, Value, When
+
+from dashboard.analysis.grains import HOUR, MINUTE, QUARTER, floor_to
+from dashboard.analysis.replay import Demand, Takes
+from dashboard.analysis.retries import Attempt, find_retries
+from dashboard.analysis.spreading import Minutes, spread
+from dashboard.capacity.hours import Hour, runs_of
+from dashboard.capacity.source import HOPELESS_KINDS, Caller, Source
+from dashboard.storage.models import MinuteTotal, QuotaPeak, Usage
+
+Pool = tuple[int, ...]  # the indexes of trials that the same calls spend
+Runs = Sequence[tuple[int, int]]
+
+
+@dataclass(slots=True)
+class _Sum:
+    accepted: int = 0
+    refused: int = 0
+    weight: float = 0  # of the accepted calls, as is the cost
+    cost: float = 0
+
+
+class RollupReader:
+    def __init__(self, source: Source, hours: Mapping[int, Hour], grain: int) -> None:
+        self._source, self._hours, self._grain = source, hours, grain
+        self._runs = runs_of(hours, grain)
+        self._fitting = {n for n, trial in enumerate(source.trials) if trial.fits(grain)}
+
+    def _pool(self, account: int, endpoint: int) -> Pool:
+        return tuple(n for n in self._source.spent_by(account, endpoint) if n in self._fitting)
+
+    def _takes(self, pool: Pool, weight: float, cost: float) -> Takes:
+        return tuple((n, self._source.amount(n, weight, cost)) for n in pool)
+
+    def _mean_takes(self, pool: Pool, sums: _Sum) -> Takes:
+        if not sums.accepted:
+            return self._takes(pool, 1, 0)
+        return self._takes(pool, sums.weight / sums.accepted, sums.cost / sums.accepted)
+
+    def _sums(self, grain: int, runs: Runs) -> dict[Pool, dict[int, _Sum]]:
+        source = self._source
+        rows = Usage.objects.filter(api=source.api, grain=grain).exclude(client__in=source.without)
+        rows = rows.annotate(like=self._alike_endpoint())
+        pools: dict[Pool, dict[int, _Sum]] = defaultdict(lambda: defaultdict(_Sum))
+        for start, end in runs:
+            for at, account, endpoint, calls, refused, weight, cost in (
+                rows.filter(at__gte=start, at__lt=end)
+                .values_list("at", "account", "like")
+                .annotate(Sum("calls"), Sum("refused"), Sum("weight"), Sum("cost"))
+            ):
+                if pool := self._pool(account, endpoint):
+                    sums = pools[pool][at]
+                    sums.accepted += int(calls - refused)
+                    sums.refused += int(refused)
+                    sums.weight += max(0, weight - int(refused) * source.refusal_weight)
+                    sums.cost += cost or 0
+        return pools
+
+    def _alike_endpoint(self) -> Case:
+        """One endpoint stands for all that spend the same quotas, so the database can add them."""
+        trials = [self._source.trials[n] for n in sorted(self._fitting)]
+        names = self._source.names
+        alike = defaultdict(list)
+        for pk in list(names.endpoints.rows):
+            alike[tuple(trial.covers(pk, names.endpoints[pk]) for trial in trials)].append(pk)
+        return Case(*(When(endpoint__in=pks, then=Value(pks[0])) for pks in alike.values()))
+
+    def by_hour(self) -> Iterator[Demand]:
+        """Every refusal is demand here: which were retries is not read."""
+        if not self._fitting or not self._runs:
+            return
+        whole = [(self._runs[0][0], self._runs[-1][1])]
+        for pool, hours in self._sums(HOUR, whole).items():
+            for at, sums in hours.items():
+                if at in self._hours and self._hours[at].grain == HOUR:
+                    takes = self._mean_takes(pool, sums)
+                    yield Demand(at + HOUR / 2, takes, sums.accepted + sums.refused)
+
+    def by_minute(self, most_slices: int) -> Iterator[Demand]:
+        """Refusals keep their own times. Accepted calls are spread over their minutes."""
+        if not self._fitting or not self._runs:
+            return
+        quarters = self._sums(QUARTER, self._runs)
+        minutes: dict[Pool, Minutes] = defaultdict(Minutes)
+        refusals = self._refusals(minutes)
+        self._share_out(quarters, minutes)
+        for caller, attempts in refusals.items():
+            pool = self._pool(caller.account, caller.endpoint)
+            yield from self._attempts(caller, attempts, pool, minutes[pool].accepted)
+        for pool, sums in quarters.items():
+            takes = {at: self._mean_takes(pool, one) for at, one in sums.items()}
+            for at, calls in spread(minutes[pool], most_slices):
+                yield Demand(at, takes[floor_to(at, QUARTER)], calls)
+
+    def _refusals(self, minutes: Mapping[Pool, Minutes]) -> dict[Caller, list[Attempt]]:
+        source = self._source
+        streams = defaultdict(list)
+        for start, end in self._runs:
+            for at, client, account, endpoint, kind, wait_s in source.refusals(
+                start, end
+            ).values_list("started_at", "client", "account", "endpoint", "kind", "wait_s"):
+                minutes[self._pool(account, endpoint)].refused_at[floor_to(at, MINUTE)].append(at)
+                if kind not in HOPELESS_KINDS and client not in source.without:
+                    caller = Caller(client, account, endpoint)
+                    habit = source.habits.get(caller)
+                    lasts_s = habit.refusal_s if habit else 0
+                    streams[caller].append(Attempt(at, lasts_s, True, wait_s))
+        return streams
+
+    def _attempts(
+        self, caller: Caller, refusals: Sequence[Attempt], pool: Pool, accepted: dict[int, float]
+    ) -> Iterator[Demand]:
+        """A retry that got through is taken out of its minute's accepted calls."""
+        source = self._source
+        takes = self._takes(pool, *source.typical[caller.endpoint])
+        habit = source.habits.get(caller)
+        if habit is None:
+            yield from (Demand(refusal.at, takes) for refusal in refusals)
+            return
+        repeats = find_retries(refusals, habit)
+        repeated = set(repeats.values())
+        pieces: list[int] = []
+        for n, refusal in enumerate(refusals):
+            pieces.append(pieces[repeats[n]] if n in repeats else next(source.pieces))
+            yield Demand(refusal.at, takes, piece=pieces[n], retry=n in repeats)
+            for due in habit.due(refusal)[:1] if n not in repeated else ():
+                if accepted.get(floor_to(due, MINUTE), 0) >= 1:
+                    accepted[floor_to(due, MINUTE)] -= 1
+                    yield Demand(due, takes, piece=pieces[n], retry=True)
+
+    def _share_out(
+        self, quarters: Mapping[Pool, Mapping[int, _Sum]], minutes: Mapping[Pool, Minutes]
+    ) -> None:
+        """Divide each quarter-hour's calls as a quota's minutes are divided, or else the API's."""
+        pacers = {pool: self._pacer(pool) for pool in quarters}
+        totals, spends, peaks = self._read_minutes({n for n in pacers.values() if n is not None})
+        for pool, sums in quarters.items():
+            n, own = pacers[pool], minutes[pool]
+            for start, quarter in sums.items():
+                times = range(start, start + QUARTER, MINUTE)
+                shape = [spends.get((n, at), 0) for at in times]
+                if n is not None and not self._source.trials[n].weighted:
+                    shape = [
+                        max(0, s - own.refused(at)) for s, at in zip(shape, times, strict=True)
+                    ]
+                if not any(shape):
+                    shape = [totals.get(at, 0) for at in times]
+                if not any(shape):
+                    shape = [1] * len(times)
+                scale = quarter.accepted / sum(shape)
+                for at, part in zip(times, shape, strict=True):
+                    own.accepted[at] = part * scale
+                    own.peaks[at] = peaks.get((n, at), 0) * min(1, scale)
+
+    def _pacer(self, pool: Pool) -> int | None:
+        """A quota of calls a minute, whose peaks say how tightly they came."""
+        trials = self._source.trials
+        return next(
+            (
+                n
+                for n in pool
+                if trials[n].in_calls and (rule := trials[n].rule) and rule.window_s == MINUTE
+            ),
+            None,
+        )
+
+    def _read_minutes(
+        self, pacers: set[int]
+    ) -> tuple[dict[int, int], dict[object, float], dict[object, float]]:
+        api = self._source.api
+        index = {pk: n for n in pacers for pk in self._source.trials[n].gauge.ids}
+        totals = {}
+        spends: dict[object, float] = defaultdict(float)
+        peaks: dict[object, float] = defaultdict(float)
+        for start, end in self._runs:
+            within = Q(api=api, at__gte=start, at__lt=end)
+            rows = MinuteTotal.objects.filter(within).values_list("at", "calls", "refused")
+            totals.update({at: calls - refused for at, calls, refused in rows})
+            for pk, at, spend, used in QuotaPeak.objects.filter(
+                within, grain=MINUTE, quota__in=index
+            ).values_list("quota", "at", "spend", "used"):
+                spends[index[pk], at] += spend or 0
+                peaks[index[pk], at] = max(used or 0, peaks[index[pk], at])
+        return totals, spends, peaks

@@ -1,0 +1,67 @@
+"""What the two readers of demand, from single calls and from rollups, share."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from functools import cached_property
+from itertools import count
+from typing import NamedTuple
+
+from django.db.models import QuerySet, Sum
+
+from dashboard.analysis.grains import DAY
+from dashboard.analysis.retries import Habit
+from dashboard.capacity.limits import Trial, facts_of, spenders_of
+from dashboard.capacity.outlook import History
+from dashboard.storage.models import FailedCall, Usage
+
+HOPELESS_KINDS = ("too_large", "billing")  # no size of a quota would have let these through
+
+
+class Caller(NamedTuple):
+    client: int
+    account: int
+    endpoint: int
+
+
+class Typical(NamedTuple):
+    """Of an endpoint's accepted calls. A refused one would have taken about as much."""
+
+    weight: float = 1
+    cost: float = 0
+
+
+class Source:
+    def __init__(self, history: History, trials: Sequence[Trial], without: Sequence[int]) -> None:
+        self.api = history.api
+        self.names = history.names
+        self.trials = trials
+        self.without = frozenset(without)
+        self.spent_by = spenders_of(history, trials)
+        self.refusal_weight = facts_of(self.api).refusal_weight
+        self.habits: dict[Caller, Habit] = {}  # learned from single calls, for pruned ones too
+        self.pieces = count()
+        self._period = history.period
+
+    def refusals(self, start: float, end: float) -> QuerySet[FailedCall]:
+        failed = FailedCall.objects.filter(api=self.api, started_at__gte=start, started_at__lt=end)
+        return failed.exclude(kind="").order_by("started_at")
+
+    @cached_property
+    def typical(self) -> dict[int, Typical]:
+        """By endpoint."""
+        days = Usage.objects.filter(api=self.api, grain=DAY, at__gte=self._period.start)
+        typical: dict[int, Typical] = defaultdict(Typical)
+        for endpoint, calls, refused, weight, cost in days.values_list("endpoint").annotate(
+            Sum("calls"), Sum("refused"), Sum("weight"), Sum("cost")
+        ):
+            if accepted := int(calls - refused):
+                weight -= int(refused) * self.refusal_weight
+                typical[endpoint] = Typical(round(weight / accepted, 3), (cost or 0) / accepted)
+        return typical
+
+    def amount(self, n: int, weight: float, cost: float) -> float:
+        """What a call takes from a trial's quota."""
+        trial = self.trials[n]
+        if not trial.in_calls:
+            return cost
+        return weight if trial.weighted else 1

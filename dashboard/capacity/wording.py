@@ -1,0 +1,205 @@
+"""What the page and the report say of a trend or a replay. All of it is plain text."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from datetime import UTC, datetime
+
+from dashboard.analysis.grains import DAY, HOUR, MINUTE
+from dashboard.analysis.trend import FEWEST_DAYS, HORIZON_DAYS, STALE_DAYS, WEEK
+from dashboard.capacity.hours import SINGLE_CALLS
+from dashboard.capacity.outlook import History, Outlook
+from dashboard.capacity.what_if import Finding, Recording, Result
+from dashboard.wording import UNKNOWN, count, duration, number, percent
+
+MOST_NAMED = 5
+_SOURCES = {
+    SINGLE_CALLS: "single calls",
+    MINUTE: "totals by the minute",
+    HOUR: "totals by the hour",
+}
+
+
+def day(at: float) -> str:
+    when = datetime.fromtimestamp(at, UTC)
+    return f"{when.day} {when:%b %Y}"
+
+
+def days_of(start: float, end: float) -> str:
+    return f"{day(start)} to {day(end - 1)}, in UTC days"
+
+
+def name_of(outlook: Outlook, history: History) -> str:
+    """With its account, where another has a quota of that name."""
+    gauge = outlook.gauge
+    namesakes = sum(other.gauge.title == gauge.title for other in history.outlooks)
+    return f"{gauge.title} ({gauge.account})" if namesakes > 1 and gauge.account else gauge.title
+
+
+def trend_of(outlook: Outlook) -> str:
+    trend = outlook.trend
+    if trend is None:
+        return "Too little data"
+    if trend.direction == "steady":
+        return "No clear trend"
+    return f"{'Up' if trend.slope > 0 else 'Down'} {number(abs(trend.slope) * WEEK)} a week"
+
+
+def outgrows(outlook: Outlook, now: float) -> str:
+    if outlook.trend is None or outlook.size is None:
+        return UNKNOWN
+    if outlook.days_left is None:
+        return "Not within a year" if outlook.trend.direction == "growing" else "Not on this trend"
+    likely = outlook.days_left[1]
+    return f"About {day(now + likely * DAY)}" if likely else "Already"
+
+
+def describe_trend(outlook: Outlook, now: float) -> str:
+    trend, left = outlook.trend, outlook.days_left
+    if trend is None:
+        return (
+            f"There is too little data for a trend or a date. That takes {FEWEST_DAYS} whole days"
+            f" of collecting, one of them in the last {STALE_DAYS}; this quota has"
+            f" {outlook.known_days}."
+        )
+    level = f"Its usual peak is now about {number(round(trend.level))} {outlook.gauge.unit}."
+    said = f"{level} {trend_of(outlook)}."
+    if outlook.size is None:
+        return f"{said} Its limit is not known, so there is no date."
+    if left is None:
+        return f"{said} On this trend it does not outgrow its limit within a year."
+    if not left[1]:
+        return f"{said} It has already outgrown its limit."
+    earliest, likely, latest = (day(now + days * DAY) for days in left)
+    latest = latest if left[2] <= HORIZON_DAYS else "over a year from now"
+    return f"{said} It outgrows its limit about {likely} (between {earliest} and {latest})."
+
+
+def needed(finding: Finding) -> str:
+    if finding.needed is None:
+        return UNKNOWN
+    sign = "≥\u00a0" if finding.at_least else "≈\u00a0" if finding.rough else ""
+    return sign + number(finding.needed)
+
+
+def refusals(found: Result | Finding) -> str:
+    if found.partial:
+        return f"≥\u00a0{number(found.refused)}" if found.refused else "Not known"
+    return ("≈\u00a0" if found.estimated and found.refused else "") + number(found.refused)
+
+
+def label_of(result: Result, history: History) -> str:
+    scenario = result.scenario
+    label = f"On the {scenario.plan} plan" if scenario.plan else "With the limits as they are"
+    if scenario.quota and scenario.size:
+        size = f"{name_of(scenario.quota, history)} at {number(scenario.size)}"
+        return f"{label}, with {size}" if scenario.plan else f"With {size}"
+    return label
+
+
+def verdict(result: Result, recording: Recording) -> str:
+    history, binding = recording.history, result.binding
+    without = f" and without {recording.without}" if recording.without else ""
+    label = label_of(result, history) + without
+    if binding is None:
+        return "No limit is known, so nothing can be replayed against one."
+    name = name_of(binding.outlook, history)
+    if result.refused:
+        about = "at least " if result.partial else "about " if result.estimated else ""
+        return (
+            f"{label}, {about}{count(result.refused, 'call')} would have been refused, on"
+            f" {count(len(result.refused_by_day), 'day')}. The limit that binds is {name}."
+        )
+    if result.partial:
+        return f"{label}, {name} may have refused calls: the stored detail is too coarse to say."
+    over = f" {count(result.over, 'call')} would have passed a soft limit." if result.over else ""
+    least = "at least " if binding.at_least else ""
+    return (
+        f"{label}, no recorded call would have been refused.{over} The nearest limit is {name},"
+        f" at {least}{percent(binding.share)}."
+    )
+
+
+def notes_on(recording: Recording, results: Sequence[Result]) -> list[tuple[str, str]]:
+    """What the figures rest on: a heading and a sentence or two for each thing."""
+    return [
+        *_lower_bounds(recording),
+        ("Retries", _retries(recording)),
+        ("Detail", _detail(recording)),
+        *_too_coarse(recording, results),
+        *_unknowns(recording, results),
+    ]
+
+
+def _lower_bounds(recording: Recording) -> Iterator[tuple[str, str]]:
+    if days := {hour.at // DAY for hour in recording.hours.values() if hour.ran_out}:
+        yield (
+            "Lower bound",
+            f"A limit ran out on {count(len(days), 'day')}. Demand on such a day is a lower bound:"
+            " clients that waited or gave up would have called sooner and more.",
+        )
+
+
+def _retries(recording: Recording) -> str:
+    if not recording.link_retries:
+        return "Every attempt counts as demand of its own, so retries overstate it."
+    return (
+        "A refused call that was sent again is one piece of demand, not several, and counts as"
+        f" refused once. Retries found by their timing: {number(recording.retries)}. One that"
+        " kept no regular timer counts as a new call."
+    )
+
+
+def _detail(recording: Recording) -> str:
+    hours = Counter(hour.grain for hour in recording.hours.values())
+    parts = [f"{count(hours[g], 'hour')} from {name}" for g, name in _SOURCES.items() if hours[g]]
+    said = f"Replayed: {', '.join(parts)}." if parts else "There are no calls in this range."
+    if recording.cut_short:
+        said += (
+            " There are too many calls to replay one by one, so it fell back on rollups, and gave"
+            " the most detail to the hours nearest a limit."
+        )
+    if hours[MINUTE]:
+        said += " Totals do not say when in a minute calls came, so figures with ≈ are estimates."
+    left_out = len(recording.history.outlooks) - len(recording.trials)
+    return f"{said} Left out: {count(left_out, 'quota')} at least risk." if left_out else said
+
+
+def _too_coarse(recording: Recording, results: Sequence[Result]) -> Iterator[tuple[str, str]]:
+    for result in results:
+        coarse = [
+            f"{name_of(one.outlook, recording.history)} in {count(one.coarse_hours, 'hour')}"
+            for one in result.findings
+            if one.partial
+        ]
+        if coarse:
+            more = ", and more" if len(coarse) > MOST_NAMED else ""
+            yield (
+                "Too coarse",
+                f"{label_of(result, recording.history)}, refusals cannot be counted for"
+                f" {', '.join(coarse[:MOST_NAMED])}{more}: only the peak is known there, and it"
+                " ran out or passed that size.",
+            )
+    mixed = [h for h in recording.hours.values() if h.left_out and h.grain != SINGLE_CALLS]
+    if mixed:
+        yield (
+            "Too coarse",
+            f"In {count(len(mixed), 'hour')} the calls of {recording.without} are known only by"
+            " the quarter-hour. They were taken evenly from the calls of each, so a limit of a"
+            " minute or less may have done better or worse.",
+        )
+
+
+def _unknowns(recording: Recording, results: Sequence[Result]) -> Iterator[tuple[str, str]]:
+    start, end = recording.span
+    first = max(start, recording.history.api.first_call_at or start)
+    missed_s = sum(max(0, min(end, b) - max(first, a)) for a, b in recording.history.gaps)
+    if missed_s >= MINUTE:
+        yield (
+            "Not collecting",
+            f"Nothing was collecting for {duration(missed_s)}. Demand then is unknown, not zero.",
+        )
+    if any(finding.soft for result in results for finding in result.findings):
+        yield "Soft limits", "Passing a soft limit is no refusal. Those calls are counted apart."
+    if any(finding.size is None for result in results for finding in result.findings):
+        yield "Unknown limits", "A quota whose limit is not known refuses nothing in a replay."
+    yield "Other callers", "Only recorded calls are replayed. Others may spend the same quotas."
