@@ -112,13 +112,18 @@ class ApiForm(forms.Form):
             self.add_error("plan", f"{provider.title} has no plan named {plan}. {known}")
         return data
 
-    def save(self, now: float) -> Api:
+    def store(self) -> Api:
+        """The part of saving that a transaction can take back."""
         api, data = self.api, self.cleaned_data
-        limits_before = (api.provider_name, api.plan)
         api.slug, api.base_url, api.proxied = data["slug"], data["base_url"], data["proxied"]
         api.provider_name, api.plan = data["provider"].name, data["plan"]
         # The recorder owns the other fields.
         api.save(update_fields=["base_url", "proxied", "provider_name", "plan"] if api.pk else None)
+        return api
+
+    def save(self, now: float) -> Api:
+        limits_before = (self.api.provider_name, self.api.plan)
+        api = self.store()
         publish_settings()
         if limits_before != (api.provider_name, api.plan):
             watch_again(api, now)

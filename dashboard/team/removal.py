@@ -23,7 +23,7 @@ def rows_of(api: Api) -> list["models.QuerySet[Any]"]:
     ]
     relations.sort(key=lambda relation: relation.on_delete is models.CASCADE)
     return [
-        relation.field.model._default_manager.filter(**{relation.field.name: api}).order_by()
+        relation.field.model._base_manager.filter(**{relation.field.name: api}).order_by()
         for relation in relations
     ]
 
@@ -32,7 +32,7 @@ def delete_api(api: Api) -> None:
     """If it is cut short, the API stays archived and can be deleted again."""
     set_archived(api, True)
     for rows in rows_of(api):
-        piece = rows.model._default_manager.filter(pk__in=rows.values("pk")[:ROWS_AT_ONCE])
+        piece = rows.model._base_manager.filter(pk__in=rows.values("pk")[:ROWS_AT_ONCE])
         while piece.delete()[0] >= ROWS_AT_ONCE:
             time.sleep(PAUSE_S)
     with transaction.atomic():

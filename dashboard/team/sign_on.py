@@ -139,6 +139,8 @@ class SignOnForm(forms.Form):
             except forms.ValidationError:
                 raise forms.ValidationError(f"{typed} is not an address or a domain.") from None
             allowed.append(entry)
+        if not allowed:
+            raise forms.ValidationError("Give at least one address or domain.")
         return list(dict.fromkeys(allowed))
 
     def clean(self) -> dict[str, Any]:

@@ -13,19 +13,31 @@ from django.contrib.auth.models import User
 from django.db import models
 
 from dashboard.setup.people import held_role
-from dashboard.storage.models import Api, Name, Route
+from dashboard.storage.models import Api, Installation, Name, Route
 from dashboard.wording import count
 
 # Every other table holds settings, so a new one is logged until it is named here. The large
 # tables need no mention: they are known by their unchecked foreign keys.
-NOT_SETTINGS = {"Change", "Coverage", "Identity", "InvalidBatch", "Quota", "Sender"}
+NOT_SETTINGS = {
+    *("Coverage", "InvalidBatch", "Machine", "Quota", "Sender"),
+    *("Source", "SpanFeed", "UnwatchedHost"),
+    *("Alert", "AlertGroup", "Delivery", "Incident", "IncidentNote"),
+    *("Change", "Identity"),
+}
 # What quotamark itself notes on a setting's row.
-_STATE = re.compile(r"(id|api|revision|error|unwatched_.*|.*_at|.*_since)")
-_SECRET_FIELD = re.compile(r"secret|password|hash|token|(^|_)key$")
+_STATE = re.compile(
+    r"id|api|.*revision|error|problem|failures|charges|readings|usage|unwatched_.*|.*_(at|since|until|stamp)"
+)
+_SECRET_FIELD = re.compile(r"secret|credential|password|hash|token|(^|_)key$")
 _ENCRYPTED = "gAAAAA"  # how everything that `storage.secrets` encrypts begins
 _VARIABLE = re.compile(r"\$\w+")
 _NAMING_FIELDS = ("slug", "name", "quota")
-_NOUNS = {"api": "API", "declared limit": "limit", "upload": "HAR import"}
+_NOUNS = {
+    "api": "API",
+    "declared limit": "limit",
+    "upload": "HAR import",
+    "installation": "address of the pages",
+}
 
 
 @dataclass(frozen=True, slots=True)
@@ -66,6 +78,9 @@ def take_snapshot(model: type[models.Model]) -> dict[Hashable, Row]:
     if issubclass(model, Name):  # the recorder makes these, and the admin only names and merges
         rows = rows.exclude(label="", merged_into=None)
         fields = [field for field in fields if field.name in ("label", "merged_into")]
+    if model is Installation:  # so too its one row, with the key
+        rows = rows.exclude(public_url="")
+        fields = [field for field in fields if field.name == "public_url"]
     return {row.pk: Row(_thing(row), _values(row, fields)) for row in rows}
 
 
@@ -74,6 +89,7 @@ def _thing(row: models.Model) -> str:
     noun = f"name for {noun}" if isinstance(row, Name) else _NOUNS.get(noun, noun)
     name = next((getattr(row, field) for field in _NAMING_FIELDS if hasattr(row, field)), "")
     api = getattr(row, "api", None)
+    name = f"“{name}”" if " " in name else name
     return f"{noun} {name}".strip() + (f" of {api.slug}" if isinstance(api, Api) else "")
 
 
@@ -98,6 +114,10 @@ def _text(value: object) -> str:
             return ""
         case bool():
             return "yes" if value else "no"
+        case float():
+            return f"{value:.15g}"
+        case dict():
+            return ", ".join(f"{name} = {_text(part)}" for name, part in sorted(value.items()))
         case list():
             return ", ".join(map(str, value))
         case _:

@@ -21,9 +21,8 @@ _NOUNS = {
     "DeclaredLimit": "declared limit",
     "Route": "route",
     "Poll": "poll",
-    "Threshold": "threshold",
+    "Thresholds": "threshold",
     "Incident": "incident",
-    "Alert": "alert",
     "Silence": "silence",
 }
 
@@ -58,7 +57,9 @@ def delete(request: HttpRequest, slug: str) -> HttpResponse:
         messages.success(request, f"{slug} is deleted, with its history.")
         return redirect("settings")
     found = {
-        rows.model.__name__: rows.count() for rows in rows_of(api) if rows.model.__name__ in _NOUNS
+        rows.model.__name__: rows.model._default_manager.filter(api=api).count()
+        for rows in rows_of(api)
+        if rows.model.__name__ in _NOUNS
     }
     context = {
         "api": api,

@@ -1,0 +1,59 @@
+"""Export APIs, limits, routes, polls, thresholds and channels as TOML, or apply such a file."""
+
+import sys
+import time
+from argparse import ArgumentParser, Namespace
+from pathlib import Path
+
+from django.core.management import CommandError
+
+from dashboard.commands.common import say
+from dashboard.config.applying import apply_config, left_out
+from dashboard.config.document import MAX_BYTES, ConfigError, read_document
+from dashboard.config.exporting import export_config
+from dashboard.storage.models.team import Change
+from dashboard.wording import count
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    actions = parser.add_subparsers(required=True, metavar="ACTION")
+    actions.add_parser("export", help="print the configuration").set_defaults(action=_export)
+    apply = actions.add_parser("apply", help="add and change what a file names")
+    apply.set_defaults(action=_apply)
+    apply.add_argument("file", type=Path)
+    apply.add_argument("--dry-run", action="store_true", help="only say what would change")
+
+
+def run(options: Namespace) -> None:
+    options.action(options)
+
+
+def _export(options: Namespace) -> None:
+    sys.stdout.buffer.write(export_config().encode())
+
+
+def _apply(options: Namespace) -> None:
+    try:
+        with options.file.open("rb") as file:
+            document = read_document(file.read(MAX_BYTES + 1))
+        changes = apply_config(document, time.time(), dry_run=options.dry_run)
+    except ConfigError as error:
+        raise CommandError(
+            "\n  ".join((f"{options.file}: nothing was changed.", *error.args))
+        ) from None
+    for change in changes:
+        print(_describe(change))
+    if kept := left_out(document):
+        say(f"Not in the file, and left as they are: {', '.join(kept)}")
+    if not changes:
+        say("Nothing to change.")
+    else:
+        say(f"{'Would make' if options.dry_run else 'Made'} {count(len(changes), 'change')}.")
+
+
+def _describe(change: Change) -> str:
+    lines = [f"{change.action} {change.thing}"]
+    for name, old, new in change.fields:
+        shown = f"{old or 'none'} -> {new or 'none'}" if change.action == "changed" else old + new
+        lines.append(f"  {name}: {shown}")
+    return "\n".join(lines)
