@@ -1119,7 +1119,7 @@ class Migration(migrations.Migration):
                 ),
                 ("recipients", models.JSONField(default=list)),
                 ("formats", models.JSONField(default=list)),
-                ("sent_through", models.DateField(null=True)),
+                ("sent_until", models.DateField(null=True)),
                 ("sent_at", models.FloatField(null=True)),
                 ("error", models.TextField(blank=True)),
                 ("failures", models.IntegerField(default=0)),
