@@ -25,9 +25,8 @@ def import_calls(installation, *statuses):
 
 
 def state(installation):
-    rows = [
-        row | {"limited_s": None} for row in installation.report(EVERYTHING)
-    ]  # it grows with time
+    moving = {"limited_s": None, "coverage": None}  # these change with the time of asking
+    rows = [row | moving for row in installation.report(EVERYTHING)]
     return rows, installation.json("status", "--json")
 
 
