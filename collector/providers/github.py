@@ -1,7 +1,5 @@
 """GitHub names a user only in refusals, so its quotas are kept by credential."""
 
-from typing import Any
-
 from msgspec.structs import replace
 
 from collector.call import Reading
@@ -12,7 +10,12 @@ from collector.providers.shared.response import Response
 from collector.providers.shared.values import clean_text
 
 _WINDOWS_S = {"core": 3600, "graphql": 3600, "search": 60}
-_read_headers = Family("x-ratelimit-{}", quota("core", shape="fixed"))
+_read_headers = Family("x-ratelimit-{}", quota("core"))
+
+
+def resource_quota(resource: str) -> Reading:
+    blank = quota(resource, window_s=_WINDOWS_S.get(resource), shape="fixed")
+    return replace(blank, kind="complexity", unit="points") if resource == "graphql" else blank
 
 
 def read_quota(response: Response) -> list[Reading]:
@@ -21,12 +24,13 @@ def read_quota(response: Response) -> list[Reading]:
     if not resource:  # older servers do not send it
         is_search = path.startswith(("/search/", "/legacy/"))
         resource = "graphql" if response.is_graphql else "search" if is_search else "core"
-    traits: dict[str, Any] = {"quota": resource, "window_s": _WINDOWS_S.get(resource)}
-    if resource == "graphql":
-        traits |= {"kind": "complexity", "unit": "points"}
-    elif path == "/rate_limit" or response.status == 304:
-        traits["cost"] = 0.0
-    return [replace(each, **traits) for each in _read_headers(response)]
+    blank = resource_quota(resource)
+    if resource != "graphql" and (path == "/rate_limit" or response.status == 304):
+        blank = replace(blank, cost=0.0)
+    return [
+        replace(blank, limit=each.limit, remaining=each.remaining, reset_at=each.reset_at)
+        for each in _read_headers(response)
+    ]
 
 
 PROVIDER = Provider(

@@ -14,6 +14,8 @@ from collector.providers.shared.refusals import Rule
 from collector.providers.shared.response import Response
 from collector.providers.shared.values import dig
 
+FREE_REQUESTS = quota("requests a day", window_s=DAY_S, shape="fixed")
+
 
 def read_quota(response: Response) -> list[Reading]:
     if not response.errors and response.status < 400:
@@ -26,7 +28,7 @@ def read_quota(response: Response) -> list[Reading]:
     headers |= response.headers
     is_daily = "per-day" in first.message
     return measure(
-        quota("requests a day", window_s=DAY_S, shape="fixed") if is_daily else quota("requests"),
+        FREE_REQUESTS if is_daily else quota("requests"),
         limit=headers.get("x-ratelimit-limit"),
         remaining=headers.get("x-ratelimit-remaining"),
         reset_at=response.clock.reset_at(headers.get("x-ratelimit-reset")),

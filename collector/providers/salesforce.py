@@ -7,7 +7,7 @@ from collector.providers.shared.quotas import measure, quota
 from collector.providers.shared.refusals import Rule
 from collector.providers.shared.response import Response
 
-_DAILY = quota("daily calls", window_s=DAY_S, shape="sliding")
+DAILY = quota("daily calls", window_s=DAY_S, shape="sliding")
 _USAGE = re.compile(r"(?<![\w-])([\w-]{1,40})=(\d+)/(\d+)", re.ASCII)
 
 
@@ -16,7 +16,7 @@ def read_quotas(response: Response) -> list[Reading]:
         reading
         for name, used, limit in _USAGE.findall(response.headers.get("sforce-limit-info", ""))
         for reading in measure(
-            _DAILY if name == "api-usage" else quota(name), limit=limit, used=used
+            DAILY if name == "api-usage" else quota(name), limit=limit, used=used
         )
     ]
 
@@ -30,7 +30,7 @@ PROVIDER = Provider(
     quotas=(read_quotas,),
     account=account_is_host,
     rules=(
-        Rule("daily", codes="REQUEST_LIMIT_EXCEEDED", message="TotalRequests", quota=_DAILY.quota),
+        Rule("daily", codes="REQUEST_LIMIT_EXCEEDED", message="TotalRequests", quota=DAILY.quota),
         Rule("any", codes="REQUEST_LIMIT_EXCEEDED"),
     ),
     tips={

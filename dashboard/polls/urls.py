@@ -1,3 +1,12 @@
-from django.urls import URLPattern
+from django.urls import path
 
-urlpatterns: list[URLPattern] = []
+from dashboard.polls import views
+
+urlpatterns = [
+    path("settings/apis/<slug:slug>/add-poll/<slug:kind>", views.add_poll, name="add-poll"),
+    path("settings/apis/<slug:slug>/polls/<slug:name>", views.poll_page, name="poll"),
+    path("settings/apis/<slug:slug>/polls/<slug:name>/test", views.try_poll, name="test-poll"),
+    path(
+        "settings/apis/<slug:slug>/polls/<slug:name>/remove", views.remove_poll, name="remove-poll"
+    ),
+]

@@ -24,8 +24,18 @@ def write_latest(placed: Sequence[PlacedCall]) -> None:
                 for name in _COPIED:
                     setattr(quota, name, getattr(reading, name))
                 changed[quota.pk] = quota
+            if one.call.way_in != "poll" and _is_later_try(one.call, quota):
+                quota.tried_at = one.call.started_at
+                changed[quota.pk] = quota
     for quota in changed.values():
-        quota.save(update_fields=["read_at", "asked_at", *_COPIED])
+        quota.save(update_fields=["read_at", "asked_at", "tried_at", *_COPIED])
+
+
+def _is_later_try(call: Call, quota: Quota) -> bool:
+    """An answer from a cache tried nothing, unless there has been no other."""
+    if quota.tried_at is None:
+        return True
+    return call.read_at >= call.started_at > quota.tried_at
 
 
 def _is_later(call: Call, reading: Reading, quota: Quota) -> bool:

@@ -88,24 +88,22 @@ def write_quota_use(api: Api, placed: Sequence[PlacedCall], now: int) -> None:
         {"calls": "sum", "refused": "sum", "spend": "sum", "uncosted": "sum"},
     )
     for one in placed:
+        call = one.call
+        minute = floor_to(min(call.started_at, call.read_at), MINUTE)
+        quarter, spender = floor_to(call.started_at, QUARTER), (one.endpoint_id, one.client_id)
         for quota, reading in one.gauged:
             limit, remaining = reading.limit, reading.remaining
             used = None if limit is None else max(0, limit - remaining)
             refused, cost = int(one.refused_by(reading)), one.cost_of(reading)
             peaks.add(
-                (MINUTE, floor_to(min(one.call.started_at, one.call.read_at), MINUTE), quota.pk),
+                (MINUTE, minute, quota.pk),
                 (now, used, share_used(reading), remaining, limit, limit, reading.cost, refused),
             )
-            spends.add(
-                (
-                    QUARTER,
-                    floor_to(one.call.started_at, QUARTER),
-                    quota.pk,
-                    one.endpoint_id,
-                    one.client_id,
-                ),
-                (1, refused, reading.cost or 0, int(cost is None)),
-            )
+            if call.way_in != "poll" or cost != 0 or refused:  # else the poll only read it
+                spends.add(
+                    (QUARTER, quarter, quota.pk, *spender),
+                    (1, refused, reading.cost or 0, int(cost is None)),
+                )
     peaks.carry_up(GRAINS)
     spends.carry_up((HOUR, DAY))
     peaks.save(api.pk)

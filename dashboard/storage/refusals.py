@@ -26,7 +26,7 @@ def last_refusals(api: Api, now: float) -> list[LastRefusal]:
 
 
 def apply_refusals(names: Names, gauges: Sequence[Gauge], now: float) -> None:
-    """A refusal outranks a count, and a reading that came before it."""
+    """A refusal outranks a count, a reading that came before it, and any poll."""
     for refusal in last_refusals(names.api, now):
         if gauge := gauge_refused(names, gauges, refusal):
             gauge.refusal = refusal
@@ -67,22 +67,24 @@ def gauge_refused(names: Names, gauges: Sequence[Gauge], refusal: LastRefusal) -
 def _lifts_at(gauge: Gauge, refusal: LastRefusal) -> float:
     if refusal.until is not None:
         return refusal.until
-    if gauge.limit and gauge.kind == refusal.kind:
-        return window_at(gauge.limit, refusal.at)[1] or refusal.at + gauge.limit.window_s
+    if (limit := gauge.limit or gauge.also_counted) and gauge.kind == refusal.kind:
+        return window_at(limit, refusal.at)[1] or refusal.at + limit.window_s
     return refusal.at + min(gauge.window_s or UNSTATED_WINDOW_S, UNSTATED_WINDOW_S)
 
 
 def _accepted_since(names: Names, gauge: Gauge, refusal: LastRefusal) -> bool:
-    """A call that was already in flight when the refusal came proves nothing."""
-    if gauge.limit is None:
-        return gauge.rows[0].asked_at is not None and gauge.rows[0].asked_at > refusal.at
+    """A call that was already in flight when the refusal came proves nothing, nor does a poll."""
+    tried = [row.tried_at for row in gauge.rows if row.tried_at is not None]
+    if gauge.limit is None and tried:
+        return max(tried) > refusal.at
     calls = StoredCall.objects.filter(api=names.api, started_at__gt=refusal.at, outcome=Outcome.OK)
-    return narrowed(calls, gauge.calls_under(names)).exists()
+    return narrowed(calls.exclude(way_in="poll"), gauge.calls_under(names)).exists()
 
 
 def _refused_level(gauge: Gauge, refusal: LastRefusal) -> Level:
     level = replace(gauge.level, state="exhausted", reset_at=refusal.until or gauge.level.reset_at)
-    if refusal.quota_id and level.remaining is not None:
+    polled_since = (gauge.rows[0].asked_at or 0) > refusal.at
+    if refusal.quota_id and level.remaining is not None and not polled_since:
         return level  # a reading came with it, and may show room too small for the call
     if gauge.unit != "calls":
         return replace(level, remaining=None, used=None)

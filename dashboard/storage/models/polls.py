@@ -23,6 +23,7 @@ class Poll(models.Model):
     failing_since = models.FloatField(null=True)  # NULL too while a limit merely turns it away
     problem = models.TextField(blank=True)
     charges = models.JSONField(null=True)  # of `collector.poller.Charge`; NULL until it has read
+    readings = models.JSONField(default=list)  # of its latest call
     usage = models.JSONField(null=True)  # a `collector.poller.Usage`
 
     class Meta:

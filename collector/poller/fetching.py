@@ -1,0 +1,86 @@
+"""Sends one request, within bounds of time and size, and only to its own origin."""
+
+import logging
+import threading
+import time
+from contextlib import closing
+from dataclasses import replace
+from typing import Any
+from urllib.parse import urljoin
+
+import requests
+from urllib3.exceptions import HTTPError, NewConnectionError, ReadTimeoutError
+from urllib3.util import parse_url
+
+from collector.exchange import Body, Exchange, fold_headers
+
+TIMEOUT_S = 15  # for all of it: the name, the connection, redirects and the body
+MAX_BODY_BYTES = 1024**2  # once decompressed
+MAX_REDIRECTS = 3
+CHUNK_BYTES = 64 * 1024
+
+# It warns of a malformed header with the whole URL, whose query may hold the credential.
+logging.getLogger("urllib3.connection").setLevel(logging.ERROR)
+
+
+def origin_of(url: str) -> str:
+    """As the library that connects will read it."""
+    parts = parse_url(url)
+    port = "" if parts.port in (None, 443 if parts.scheme == "https" else 80) else f":{parts.port}"
+    return f"{parts.scheme}://{parts.host}{port}"
+
+
+def fetch(request: Exchange, timeout_s: float) -> Exchange:
+    """The request with its response or its fault. The body is whole, or cut at the bound."""
+    exchange = replace(request, fault="timeout")
+    # A socket's time-out is for each read, so it bounds neither a trickle nor a name's look-up.
+    thread = threading.Thread(target=_transfer, args=(exchange, timeout_s), daemon=True)
+    thread.start()
+    thread.join(timeout_s)
+    return replace(exchange)  # a copy, which a late answer cannot change
+
+
+def _transfer(exchange: Exchange, timeout_s: float) -> None:
+    """No exception's text is kept, as it may repeat the URL or a header."""
+    began = time.monotonic()
+    try:
+        with requests.Session() as session, closing(_open(session, exchange, timeout_s)) as answer:
+            exchange.headers_s = time.monotonic() - began
+            exchange.response_headers = fold_headers(answer.headers.items())
+            exchange.status = answer.status_code
+            content = bytearray()
+            while len(content) <= MAX_BODY_BYTES and (
+                chunk := answer.raw.read1(CHUNK_BYTES, decode_content=True)
+            ):
+                content += chunk
+                if time.monotonic() > began + timeout_s:
+                    return
+            exchange.response_body = Body(bytes(content))
+            exchange.total_s = time.monotonic() - began
+            exchange.fault = None
+    except (requests.ReadTimeout, ReadTimeoutError):
+        exchange.fault = "timeout"
+    except requests.exceptions.SSLError:
+        exchange.fault, exchange.sent = "tls", False
+    except (OSError, HTTPError, ValueError) as error:
+        unreached = isinstance(error, requests.ConnectTimeout | requests.exceptions.ProxyError) or (
+            bool(error.args) and isinstance(getattr(error.args[0], "reason", 0), NewConnectionError)
+        )
+        exchange.fault, exchange.sent = ("unreachable", False) if unreached else ("broken", True)
+
+
+def _open(session: requests.Session, exchange: Exchange, timeout_s: float) -> requests.Response:
+    """Goes to the adapter, as a session would use .netrc and read a redirect's body unbounded."""
+    url, redirects = exchange.url, 0
+    while True:
+        request = requests.Request(
+            exchange.method, url, exchange.request_headers, data=exchange.request_body.head
+        ).prepare()
+        way_out: Any = session.merge_environment_settings(url, {}, True, None, None)
+        answer = session.get_adapter(url).send(request, timeout=timeout_s, **way_out)
+        if not answer.is_redirect or redirects == MAX_REDIRECTS:
+            return answer
+        url, redirects = urljoin(url, answer.headers["location"]), redirects + 1
+        if origin_of(url) != origin_of(exchange.url) or parse_url(url).auth:
+            return answer
+        answer.close()

@@ -1,0 +1,99 @@
+"""When to ask next. Time and chance are arguments."""
+
+from collections.abc import Sequence
+from typing import Literal
+
+from msgspec import Struct
+
+from collector.call import Call, Reading
+
+# An outage may pass within seconds. An error will not, and "denied" is a bad credential.
+Outcome = Literal["read", "refused", "outage", "error", "denied"]
+
+BUDGET_SHARE = 0.01
+SHORTEST_DEFAULT_S = 30  # so that a reading with no reset, which lasts a minute, stays current
+UNKNOWN_COST_S = 3600
+ASSUMED_WINDOW_S = 3600
+JITTER_SHARE = 0.1  # only ever added, so it breaks no budget and no stated wait
+QUICK_RETRIES = 3
+MAX_BACKOFF_S = 300
+LOW_SHARE = 0.2  # with less than this left, the interval grows
+MAX_SLOWING = 8
+
+
+class Charge(Struct, frozen=True):
+    """What one call of a poll takes from one quota."""
+
+    quota: str
+    limit: float
+    window_s: float | None  # None: nothing has shown it
+    cost: float
+    unit: str = "calls"
+
+    def share(self, interval_s: float) -> float:
+        """Of the quota, at that interval."""
+        return self.cost * (self.window_s or ASSUMED_WINDOW_S) / interval_s / self.limit
+
+
+def charges_of(call: Call, earlier: Sequence[Charge]) -> list[Charge]:
+    """The longest wait so far stands for an unstated window, and the most left for a limit."""
+    longest_s = {charge.quota: charge.window_s or 0 for charge in earlier}
+    largest = {charge.quota: charge.limit for charge in earlier}
+    charges = []
+    for reading in call.readings:
+        if cost := _cost(reading):
+            seen_s = max(longest_s.get(reading.quota, 0), (reading.reset_at or 0) - call.read_at)
+            limit = reading.limit or max(largest.get(reading.quota, 0), reading.remaining + cost)
+            window_s = reading.window_s or seen_s or None
+            charges.append(Charge(reading.quota, limit, window_s, cost, reading.unit))
+    return charges
+
+
+def default_interval(charges: Sequence[Charge] | None) -> float:
+    """The shortest that keeps within the budget of every quota. None: nothing is known yet."""
+    if charges is None:
+        return UNKNOWN_COST_S
+    return max([SHORTEST_DEFAULT_S, *(charge.share(1) / BUDGET_SHARE for charge in charges)])
+
+
+def next_wait(
+    outcome: Outcome,
+    call: Call,
+    *,
+    interval_s: float,
+    failures: int,
+    stated_s: float | None,
+    chance: float,
+) -> float | None:
+    """Seconds until the next call, or None to give up. `failures` includes this one."""
+    if outcome == "denied":
+        return None
+    if outcome == "read":
+        wait_s = max([interval_s, *(_slowed(r, interval_s, call.read_at) for r in call.readings)])
+    else:
+        wait_s = min(2 ** min(failures - 1, 20), MAX_BACKOFF_S)
+        # Failed calls count too, so only a few come sooner than the interval.
+        if outcome == "error" or (failures > QUICK_RETRIES and call.weight > 0):
+            wait_s = max(wait_s, interval_s)
+    if stated_s is not None and stated_s > wait_s:
+        return stated_s + min(stated_s * JITTER_SHARE, MAX_BACKOFF_S) * chance
+    return wait_s * (1 + JITTER_SHARE * chance)
+
+
+def _cost(reading: Reading) -> float:
+    """Where it is not known, a call takes one of anything that counts calls or credits."""
+    if reading.cost is not None:
+        return reading.cost
+    return 0.0 if reading.unit == "tokens" else 1.0
+
+
+def _slowed(reading: Reading, interval_s: float, now: float) -> float:
+    """Leave the last of a quota to the team's own calls, but not past its reset."""
+    if not (cost := _cost(reading)):
+        return 0
+    reset_at = reading.reset_at
+    if reading.remaining < cost:
+        return interval_s * MAX_SLOWING if reset_at is None else reset_at - now
+    left = reading.remaining / reading.limit if reading.limit else 1
+    slowed_s = interval_s * min(LOW_SHARE / left, MAX_SLOWING)
+    return slowed_s if reset_at is None else min(slowed_s, reset_at - now)
