@@ -76,8 +76,10 @@ def _first_day_before(days: Days) -> date:
 
 
 def clipped(spans: Iterable[Span], within: Span) -> list[Span]:
-    cut = ((max(start, within[0]), min(end, within[1])) for start, end in spans)
-    return [(start, end) for start, end in cut if start <= end and start < within[1]]
+    low, high = within
+    return [
+        (max(start, low), min(end, high)) for start, end in spans if start < high and end >= low
+    ]
 
 
 def length_s(spans: Iterable[Span]) -> float:

@@ -1,78 +1,96 @@
 """Write a usage report. Both days count."""
 
 import sys
-from argparse import ArgumentParser, ArgumentTypeError, Namespace
-from datetime import date, datetime, timedelta
+import time
+from argparse import ArgumentParser, Namespace
+from collections.abc import Iterable
+from itertools import chain
 from pathlib import Path
-from zoneinfo import ZoneInfo
 
-from django.core.exceptions import ValidationError
 from django.core.management import CommandError
 
-from dashboard.analysis.period import day_start
-from dashboard.commands.common import say
-from dashboard.reports.formats import FORMATS
+from dashboard.analysis.report_ranges import RANGES
+from dashboard.commands.common import say, valid
+from dashboard.reports.document import DEFAULT_TITLE
+from dashboard.reports.files import BYTE_ORDER_MARK, MEDIA_TYPES, report_file
+from dashboard.reports.formats import to_csv, to_table
+from dashboard.reports.forms import ReportForm
+from dashboard.reports.names import SORTS
+from dashboard.reports.raw import FIELDS, RAW_FORMATS, pruned, raw_text
+from dashboard.reports.scope import scope_of
 from dashboard.reports.usage import GROUPS, Report
-from dashboard.setup.limits import find_zone
-from dashboard.storage.models import Api
+from dashboard.reports.workbook import TooManyRowsError
 
-DEFAULT_DAYS = 30
+FORMATS = ("table", *MEDIA_TYPES)
 
 
 def add_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument(
-        "--from", dest="first", metavar="DAY", type=_day, help="default: 30 days in all"
-    )
-    parser.add_argument("--to", dest="last", metavar="DAY", type=_day, help="default: today")
-    parser.add_argument("--tz", metavar="ZONE", type=_zone, default="UTC")
-    parser.add_argument(
-        "--by", type=_groups, default="api,endpoint", help=f"any of {','.join(GROUPS)}"
-    )
+    parser.add_argument("--from", metavar="DAY", help="default: 30 days in all")
+    parser.add_argument("--to", metavar="DAY", help="default: today")
+    parser.add_argument("--range", choices=RANGES, help="in place of --from and --to")
+    parser.add_argument("--tz", metavar="ZONE", help="default: UTC")
+    parser.add_argument("--by", help=f"any of {','.join(GROUPS)}; default: api,endpoint")
+    for sort in ("api", *SORTS):
+        parser.add_argument(
+            f"--{sort}", metavar="NAME", action="append", help="only this one; may be repeated"
+        )
     parser.add_argument(
         "--format", choices=FORMATS, help="default: by the file's ending, else table"
     )
+    parser.add_argument("--title", default=DEFAULT_TITLE, help="of an XLSX or HTML file")
+    parser.add_argument("--capacity", action="store_true", help="add capacity planning to HTML")
+    parser.add_argument("--export", choices=FIELDS, help="one row for each, as CSV or JSON")
     parser.add_argument("-o", dest="output", metavar="FILE", type=Path)
 
 
 def run(options: Namespace) -> None:
-    zone = options.tz
-    last = options.last or datetime.now(zone).date()
-    first = options.first or last - timedelta(days=DEFAULT_DAYS - 1)
-    if first > last:
-        raise CommandError(f"--from ({first}) is after --to ({last}).")
-    start, end = day_start(first, zone), day_start(last + timedelta(days=1), zone)
-    report = Report(start, end, zone, options.by, list(Api.objects.all()))
-    rows = report.rows()
-    ending = options.output.suffix[1:].lower() if options.output else ""
-    form = options.format or (ending if ending in FORMATS else "table")
-    text = FORMATS[form](report.columns, rows)
-    if options.output:
-        # Excel reads a CSV file as UTF-8 only if it starts with a byte order mark.
-        options.output.write_bytes(text.encode("utf-8-sig" if form == "csv" else "utf-8"))
+    if options.range and (getattr(options, "from") or options.to):
+        raise CommandError("Give --range, or --from and --to, but not both.")
+    report = valid(ReportForm(vars(options), time.time())).report()
+    form = _format(options)
+    if options.export:
+        _write_text(raw_text(report, options.export, form), form, options.output)
+        if missing := pruned(report, options.export):
+            say(f"Left out, as they are no longer kept one by one: {missing:,} {options.export}.")
+    elif form in ("table", "csv"):
+        text = (to_csv if form == "csv" else to_table)(report.columns, report.rows())
+        _write_text([text], form, options.output)
     else:
-        sys.stdout.write(text)
-    say(f"{sum(row['calls'] for row in rows):,} calls from {first} to {last}, {zone}.")
+        _write([_file(report, form, options)], options.output)
+    for label, text in scope_of(report):
+        say(f"{label}: {text}")
 
 
-def _day(text: str) -> date:
+def _format(options: Namespace) -> str:
+    ending = options.output.suffix[1:].lower() if options.output else ""
+    usual = "csv" if options.export else "table"
+    form: str = options.format or (ending if ending in FORMATS else usual)
+    if options.export and form not in RAW_FORMATS:
+        raise CommandError(f"--export writes CSV or JSON, not {form}.")
+    if options.capacity and form != "html":
+        raise CommandError("--capacity needs --format html.")
+    if form == "xlsx" and not options.output and sys.stdout.isatty():
+        raise CommandError("A workbook is not text. Name a file for it with -o.")
+    return form
+
+
+def _file(report: Report, form: str, options: Namespace) -> bytes:
     try:
-        day = date.fromisoformat(text.strip())
-    except ValueError:
-        raise ArgumentTypeError(f"{text} is not a day. Write it like 2026-01-31.") from None
-    if not 1900 <= day.year < 3000:
-        raise ArgumentTypeError(f"{text} is not between the years 1900 and 2999.")
-    return day
+        return report_file(report, form, title=options.title, capacity=options.capacity).content
+    except TooManyRowsError as fault:
+        raise CommandError(fault) from None
 
 
-def _zone(text: str) -> ZoneInfo:
-    try:
-        return ZoneInfo(find_zone(text))
-    except ValidationError as fault:
-        raise ArgumentTypeError(fault.message) from None
+def _write_text(texts: Iterable[str], form: str, output: Path | None) -> None:
+    # On standard output, a program would take the mark for part of the first column's name.
+    mark = [BYTE_ORDER_MARK] if form == "csv" and output else []
+    _write((text.encode() for text in chain(mark, texts)), output)
 
 
-def _groups(text: str) -> list[str]:
-    groups = list(dict.fromkeys(text.lower().replace(",", " ").split()))
-    if not groups or not set(groups) <= set(GROUPS):
-        raise ArgumentTypeError(f"'{text}' is not a list of these: {', '.join(GROUPS)}.")
-    return groups
+def _write(parts: Iterable[bytes], output: Path | None) -> None:
+    if output:
+        with output.open("wb") as file:
+            file.writelines(parts)
+    else:
+        sys.stdout.buffer.writelines(parts)
+        sys.stdout.buffer.flush()

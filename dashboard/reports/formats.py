@@ -1,19 +1,23 @@
-"""Writes a report's rows."""
+"""Writes rows as text."""
 
 import csv
 import io
 import json
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from datetime import datetime
 
 from rich import box
 from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from dashboard.reports.usage import FIGURES, Row
+from dashboard.reports.lines import FIGURES, Row
 
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
-_SHARES = ("share", "peak_use")
+_SHARES = ("share", "peak_use", "change", "coverage")
+_ENCODER = json.JSONEncoder(
+    ensure_ascii=False, default=lambda at: at.isoformat("T", "milliseconds")
+)
 TABLE_WIDTH = 10_000  # so that no name is cut or wrapped
 
 
@@ -22,15 +26,35 @@ def to_json(columns: Sequence[str], rows: Sequence[Row]) -> str:
 
 
 def to_csv(columns: Sequence[str], rows: Sequence[Row]) -> str:
-    text = io.StringIO()
-    writer = csv.writer(text)
-    writer.writerow(columns)
-    writer.writerows([_inert(row[column]) for column in columns] for row in rows)
-    return text.getvalue()
+    return "".join(csv_lines(columns, rows))
 
 
-def _inert(value: object) -> object:
-    """A spreadsheet would run a name such as =1+1."""
+def csv_lines(columns: Sequence[str], rows: Iterable[Row]) -> Iterator[str]:
+    writer = csv.writer(_Echo())
+    yield writer.writerow(columns)
+    for row in rows:
+        yield writer.writerow([_for_spreadsheet(row[column]) for column in columns])
+
+
+def json_lines(rows: Iterable[Row]) -> Iterator[str]:
+    """A list, with a row on each line."""
+    yield "["
+    for number, row in enumerate(rows):
+        yield ("," if number else "") + "\n" + _ENCODER.encode(row)
+    yield "\n]\n"
+
+
+class _Echo:
+    def write(self, line: str) -> str:
+        return line
+
+
+def _for_spreadsheet(value: object) -> object:
+    """It would run a name such as =1+1, and take a time with an offset for text."""
+    if isinstance(value, datetime):
+        return value.replace(tzinfo=None).isoformat(" ", "milliseconds")
+    if isinstance(value, list):
+        value = "; ".join(f"{name}: {text}" for name, text in value)
     return f"'{value}" if isinstance(value, str) and value.startswith(_FORMULA_STARTS) else value
 
 
@@ -50,6 +74,3 @@ def _cell(column: str, value: object) -> str:
     if not isinstance(value, int | float):
         return "–" if value is None else str(value)
     return f"{value:.1%}" if column in _SHARES else f"{value:,}"
-
-
-FORMATS = {"table": to_table, "csv": to_csv, "json": to_json}

@@ -1,3 +1,4 @@
 from dashboard.jobs import Job
+from dashboard.reports.schedule import send_due
 
-JOBS: list[Job] = []
+JOBS = [Job("send reports", send_due, pause_s=30)]

@@ -8,6 +8,7 @@ from functools import cached_property
 
 from dashboard.analysis.period import Span, days_between
 from dashboard.analysis.report_ranges import clipped, day_at, length_s, period_before, span_of
+from dashboard.reports.limited import Limited, limited_within
 from dashboard.reports.lines import FIGURES, Line, Row, grouped
 from dashboard.reports.names import SORTS, Filters, ReportNames
 from dashboard.reports.peaks import CountedPeaks
@@ -75,6 +76,10 @@ class Source:
         self.names = ReportNames(api)
         self.only = self.names.only(report.filters)
 
+    @cached_property
+    def incidents(self) -> list[Limited]:
+        return limited_within(self.names, self.only, self._report.span, self._report.now)
+
     def gaps(self, span: Span) -> list[Span]:
         return gaps_between(self.api, *span, self._report.now)
 
@@ -101,6 +106,11 @@ class Source:
                     yield Line(names, *covered, counted_before=totals.calls)
             for owner, share in peaks.within(span):
                 yield Line(where | owner, *covered, Totals(peak=share))
+            for incident in self.incidents:
+                for limited in clipped([incident.span], span):
+                    for caller in incident.refusals:
+                        names = where | dict(zip(SORTS, caller, strict=True))
+                        yield Line(names, *covered, limited={limited})
             last = span, usage
 
     def _usage(

@@ -1,0 +1,128 @@
+"""A whole report, as the page, the workbook, the HTML file and the e-mail show it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from dashboard.reports.limited import Limited
+from dashboard.reports.lines import Line
+from dashboard.reports.scope import scope_of, span_text
+from dashboard.reports.usage import Report
+from dashboard.wording import UNKNOWN, count, duration, number, percent
+
+DEFAULT_TITLE = "API usage"
+HEADINGS = {
+    "api": "API",
+    "endpoint": "Endpoint",
+    "client": "Client",
+    "account": "Account",
+    "day": "Day",
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Table:
+    title: str
+    by: Sequence[str]
+    lines: list[Line]  # by day, then the busiest first
+
+    @property
+    def headings(self) -> list[str]:
+        return [HEADINGS[group] for group in self.by]
+
+    @property
+    def has_cost(self) -> bool:
+        return any(line.totals.costs for line in self.lines)
+
+
+class Document:
+    def __init__(self, report: Report, title: str = DEFAULT_TITLE) -> None:
+        self.report = report
+        self.title = title
+        self.range = span_text(report.span, report.zone)
+        named = [HEADINGS[group] if group == "api" else group for group in report.by]
+        groupings = {
+            "Total": [],
+            "APIs": ["api"],
+            "Endpoints": ["api", "endpoint"],
+            "Clients": ["api", "client"],
+            f"By {', '.join(named)}": list(report.by),
+        }
+        total, *tables = (
+            Table(name, by, sorted(lines, key=_order))
+            for (name, by), lines in zip(
+                groupings.items(), report.tables(*groupings.values()), strict=True
+            )
+        )
+        self.total = next(iter(total.lines), None)
+        self.apis, self.endpoints, self.clients, asked = tables
+        # The table that was asked for, which may be one of the three.
+        self.main = next(table for table in tables if table.by == asked.by)
+        self.tables = tables if self.main is asked else tables[:-1]
+
+    @cached_property
+    def scope(self) -> list[tuple[str, str]]:
+        return scope_of(self.report)
+
+    @cached_property
+    def incidents(self) -> list[Limited]:
+        found = (incident for source in self.report.sources for incident in source.incidents)
+        return sorted(found, key=lambda incident: incident.span)
+
+    @cached_property
+    def summary(self) -> list[str]:
+        if self.total is None:
+            return ["No calls were recorded in this range."]
+        return [self._volume(self.total), self._refusals(self.total), *self._peak()]
+
+    def _volume(self, total: Line) -> str:
+        apis = self.apis.lines
+        whither = apis[0].names["api"] if len(apis) == 1 else f"{len(apis)} APIs"
+        text = f"{count(total.totals.calls, 'call')} went to {whither}"
+        if total.change == 0:
+            text += ", as many as in the period before"
+        elif total.change is not None:
+            word = "more" if total.change > 0 else "fewer"
+            text += f", {share_text(abs(total.change))} {word} than in the period before"
+        if len(self.clients.lines) == 1:
+            return f"{text}."
+        top = self.clients.lines[0]
+        return f"{text}. The busiest client was {_client(top)}, with {share_text(top.share)}."
+
+    def _refusals(self, total: Line) -> str:
+        refused, errors = total.totals.refused, total.totals.errors
+        failed = f"{count(errors, 'call')} ended in an error."
+        if not refused:
+            return f"No call was refused. {failed}"
+        top = max(self.clients.lines, key=lambda line: line.totals.refused)
+        text = (
+            f"Limits refused {count(refused, 'call')} ({share_text(refused / total.totals.calls)}),"
+            f" {number(top.totals.refused)} of them from {_client(top)}."
+        )
+        if total.limited_s:
+            incidents = count(len(self.incidents), "incident")
+            text += f" Calls were limited for {duration(total.limited_s)}, in {incidents}."
+        return f"{text} {failed}"
+
+    def _peak(self) -> list[str]:
+        peaks = {line.names["api"]: line.totals.peak or 0 for line in self.apis.lines}
+        if full := [api for api, peak in peaks.items() if peak >= 1]:
+            return [f"A quota was used in full at {', '.join(full)}."]
+        api = max(peaks, key=peaks.__getitem__)
+        return [f"Quota use peaked at {percent(peaks[api])}, at {api}."] if peaks[api] else []
+
+
+def _order(line: Line) -> tuple[str, int]:
+    return line.names.get("day", ""), -line.totals.calls
+
+
+def _client(line: Line) -> str:
+    return f"{line.names['client']} at {line.names['api']}"
+
+
+def share_text(share: float) -> str:
+    return "<0.1%" if 0 < share < 0.001 else f"{share:,.1%}"
+
+
+def change_text(change: float | None) -> str:
+    return UNKNOWN if change is None else f"{change:+,.1%}".replace("-", "−")

@@ -1,0 +1,71 @@
+"""A report as a file to download or send."""
+
+from typing import NamedTuple
+
+from django.template.loader import render_to_string
+from django.utils import timezone
+
+from dashboard.capacity.report import capacity_section
+from dashboard.reports.chart import calls_chart
+from dashboard.reports.document import DEFAULT_TITLE, Document
+from dashboard.reports.formats import to_csv, to_json
+from dashboard.reports.scope import DEFINITIONS, file_name
+from dashboard.reports.usage import Report
+from dashboard.reports.workbook import to_xlsx
+
+MEDIA_TYPES = {
+    "csv": "text/csv; charset=utf-8",
+    "json": "application/json",
+    "xlsx": "application/vnd.openxmlformats-officedocument.spreadsheetml.sheet",
+    "html": "text/html; charset=utf-8",
+}
+BYTE_ORDER_MARK = "\ufeff"  # without it, Excel does not read a CSV file as UTF-8
+# Of a table in the HTML file: the one that was asked for, and the others.
+MAIN_LINES = 2000
+OTHER_LINES = 25
+CHARTED_LINES = 6
+
+
+class File(NamedTuple):
+    name: str
+    content: bytes
+    media_type: str
+
+
+def report_file(
+    report: Report, form: str, *, title: str = DEFAULT_TITLE, capacity: bool = False
+) -> File:
+    """`form` is one of `MEDIA_TYPES`. Raises TooManyRowsError."""
+    match form:
+        case "csv":
+            content = (BYTE_ORDER_MARK + to_csv(report.columns, report.rows())).encode()
+        case "json":
+            content = to_json(report.columns, report.rows()).encode()
+        case "xlsx":
+            content = to_xlsx(Document(report, title))
+        case _:
+            content = to_html(Document(report, title), capacity).encode()
+    return File(file_name(report, "usage", form), content, MEDIA_TYPES[form])
+
+
+def to_html(document: Document, capacity: bool) -> str:
+    report = document.report
+    longest = sorted(document.incidents, key=lambda incident: -incident.length_s)[:OTHER_LINES]
+    with timezone.override(report.zone):
+        context = {
+            "document": document,
+            "total": document.total,
+            "chart": calls_chart(report),
+            "busiest": [
+                (sort, table.lines[:CHARTED_LINES])
+                for sort, table in (("client", document.clients), ("endpoint", document.endpoints))
+            ],
+            "tables": [
+                (table, table.lines[: MAIN_LINES if table is document.main else OTHER_LINES])
+                for table in document.tables
+            ],
+            "incidents": sorted(longest, key=lambda incident: incident.span),
+            "capacity": capacity_section(report.apis, report.now) if capacity else "",
+            "definitions": DEFINITIONS,
+        }
+        return render_to_string("reports/file.html", context)

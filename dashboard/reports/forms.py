@@ -1,0 +1,152 @@
+"""What a report is asked for with: on the page, by the command, and when it is saved."""
+
+from datetime import date, timedelta
+from functools import partial
+from typing import Any
+from zoneinfo import ZoneInfo
+
+from django import forms
+from django.utils.choices import CallableChoiceIterator
+
+from dashboard.analysis.report_ranges import RANGES, Days, day_at, days_of, span_of
+from dashboard.reports.document import HEADINGS
+from dashboard.reports.names import SORTS, ReportNames
+from dashboard.reports.usage import GROUPS, Report
+from dashboard.setup.limits import find_zone
+from dashboard.storage.models import Api
+
+DEFAULT_DAYS = 30
+DEFAULT_GROUPS = ["api", "endpoint"]
+YEARS = range(1900, 3000)
+MAX_NAMES = 200  # in one filter
+
+
+class DayField(forms.Field):
+    widget = forms.DateInput({"type": "date"})
+
+    def to_python(self, value: Any) -> date | None:
+        if not (text := str(value or "").strip()):
+            return None
+        try:
+            day = date.fromisoformat(text)
+        except ValueError:
+            raise forms.ValidationError(f"{text} is not a day. Write it like 2026-01-31.") from None
+        if day.year not in YEARS:
+            raise forms.ValidationError(f"{text} is not between the years 1900 and 2999.")
+        return day
+
+
+class TextsField(forms.Field):
+    """Takes one text or a list of them."""
+
+    def to_python(self, value: Any) -> list[str]:
+        texts = [
+            str(text).strip() for text in (value if isinstance(value, list) else [value or ""])
+        ]
+        if len(texts) > MAX_NAMES:
+            raise forms.ValidationError(f"Give at most {MAX_NAMES}.")
+        return list(dict.fromkeys(filter(None, texts)))
+
+
+def words_in(texts: list[str]) -> list[str]:
+    return list(dict.fromkeys(" ".join(texts).lower().replace(",", " ").split()))
+
+
+def _choices(sort: str) -> list[tuple[str, str]]:
+    apis = Api.objects.all()
+    if sort == "api":
+        return [(api.slug, api.slug) for api in apis]
+    names = {name for api in apis for name in ReportNames(api).all_shown(sort)}
+    return [(name, name) for name in sorted(names, key=str.casefold)]
+
+
+def _filter_field(sort: str) -> TextsField:
+    widget = forms.SelectMultiple({"size": 6}, CallableChoiceIterator(partial(_choices, sort)))
+    return TextsField(required=False, label=HEADINGS[sort], widget=widget)
+
+
+class ReportForm(forms.Form):
+    """A named `range` outranks `from` and `to`. With none of them it is the last 30 days."""
+
+    range = forms.ChoiceField(choices=[*RANGES.items(), ("", "Between two days")], required=False)
+    to = DayField(required=False)
+    tz = forms.CharField(
+        required=False, label="Time zone", widget=forms.TextInput({"list": "zones"})
+    )
+    by = TextsField(
+        required=False,
+        label="Group by",
+        widget=forms.CheckboxSelectMultiple(choices=list(HEADINGS.items())),
+    )
+    api = _filter_field("api")
+    endpoint = _filter_field("endpoint")
+    client = _filter_field("client")
+    account = _filter_field("account")
+    capacity = forms.BooleanField(required=False, label="Put capacity planning in the HTML file")
+
+    def __init__(self, data: Any, now: float, **options: Any) -> None:
+        super().__init__(data, **options)
+        self.fields["from"] = DayField(required=False)
+        self.now = now
+
+    def clean_tz(self) -> str:
+        return find_zone(self.cleaned_data["tz"] or "UTC")
+
+    def clean_by(self) -> list[str]:
+        groups = words_in(self.cleaned_data["by"]) or DEFAULT_GROUPS
+        if unknown := [group for group in groups if group not in GROUPS]:
+            raise forms.ValidationError(f"{unknown[0]} is not one of {', '.join(GROUPS)}.")
+        return groups
+
+    def clean_api(self) -> list[str]:
+        slugs = words_in(self.cleaned_data["api"])
+        known = set(Api.objects.values_list("slug", flat=True))
+        if unknown := [slug for slug in slugs if slug not in known]:
+            raise forms.ValidationError(f"There is no API named {unknown[0]}.")
+        return slugs
+
+    def clean(self) -> dict[str, Any]:
+        data = self.cleaned_data
+        if self.errors:
+            return data
+        if not (data["range"] or data["from"] or data["to"]):
+            data["range"] = f"{DEFAULT_DAYS}d"
+        first, last = self.days
+        if first > last:
+            self.add_error("from", f"The first day ({first}) is after the last ({last}).")
+        all_names = [ReportNames(api) for api in self._apis()]
+        where = f" at {', '.join(data['api'])}" if data["api"] else ""
+        for sort in SORTS:
+            for text in data[sort]:
+                if not any(names.meant_by(sort, text) for names in all_names):
+                    self.add_error(sort, f"There is no {sort} named {text}{where}.")
+        return data
+
+    @property
+    def days(self) -> Days:
+        data = self.cleaned_data
+        today = day_at(self.now, ZoneInfo(data["tz"]))
+        if data["range"]:
+            return days_of(data["range"], today)
+        last = data["to"] or today
+        return data["from"] or last - timedelta(days=DEFAULT_DAYS - 1), last
+
+    def query(self) -> dict[str, Any]:
+        """Plain values that ask for the same again."""
+        data = self.cleaned_data
+        days = {name: str(data[name]) for name in ("from", "to") if data[name]}
+        rest = {name: data[name] for name in ("tz", "by", "api", *SORTS, "capacity") if data[name]}
+        return ({"range": data["range"]} if data["range"] else days) | rest
+
+    def report(self) -> Report:
+        data = self.cleaned_data
+        zone = ZoneInfo(data["tz"])
+        filters = {sort: data[sort] for sort in SORTS if data[sort]}
+        return Report(*span_of(self.days, zone), zone, data["by"], self._apis(), filters, self.now)
+
+    def faults(self) -> str:
+        return " ".join(str(fault) for faults in self.errors.values() for fault in faults)
+
+    def _apis(self) -> list[Api]:
+        slugs = self.cleaned_data["api"]
+        return list(Api.objects.filter(slug__in=slugs) if slugs else Api.objects.all())

@@ -1,0 +1,77 @@
+"""For how long each incident limited calls, and whose."""
+
+from collections import Counter, defaultdict
+from dataclasses import dataclass
+from typing import cast
+
+from django.db.models import Q, Sum
+
+from collector.call import Kind
+from dashboard.analysis.period import Span
+from dashboard.reports.names import SORTS, ReportNames
+from dashboard.storage.models.incidents import Incident, RefusalRun
+from dashboard.storage.usage import Only, narrowed
+from dashboard.wording import kind_name
+
+Caller = tuple[str, ...]  # a name of each of SORTS
+
+
+@dataclass(frozen=True, slots=True)
+class Limited:
+    api: str
+    title: str
+    kind: str  # its name
+    account: str | None
+    span: Span
+    outcome: str
+    refusals: Counter[Caller]  # all through the incident, of those that the filters keep
+
+    @property
+    def length_s(self) -> float:
+        return self.span[1] - self.span[0]
+
+    @property
+    def refused(self) -> int:
+        return self.refusals.total()
+
+    @property
+    def clients(self) -> str:
+        return ", ".join(sorted({caller[SORTS.index("client")] for caller in self.refusals}))
+
+
+def limited_within(names: ReportNames, only: Only, span: Span, now: float) -> list[Limited]:
+    """The incidents that reach into a span, oldest first."""
+    start, end = span
+    reaching = Q(last_refused_at__gte=start) | Q(lifts_at__gt=start) | Q(ended_at__gt=start)
+    incidents = Incident.objects.filter(reaching, api=names.api, started_at__lt=end)
+    runs = narrowed(RefusalRun.objects.filter(incident__in=incidents), only)
+    refusals: dict[int, Counter[Caller]] = defaultdict(Counter)
+    for incident_id, *ids, count in runs.values_list("incident", *SORTS).annotate(Sum("refusals")):
+        refusals[incident_id][tuple(map(names.shown, SORTS, ids))] += int(count)
+    return [
+        Limited(
+            names.api.slug,
+            incident.title,
+            kind_name(cast(Kind, incident.kind)),
+            names.shown("account", incident.account_id) if incident.account_id else None,
+            (incident.started_at, until),
+            _outcome(incident),
+            refusals[incident.pk],
+        )
+        for incident in incidents.defer("evidence").order_by("started_at", "pk")
+        if incident.pk in refusals
+        and ((until := _limited_until(incident, now)) > start or incident.last_refused_at >= start)
+    ]
+
+
+def _limited_until(incident: Incident, now: float) -> float:
+    """A caller that comes back after the limit has lifted was not limited meanwhile."""
+    lifted = [incident.lifts_at, incident.ended_at if incident.recovered else None]
+    known = [at for at in lifted if at is not None]
+    return max(incident.last_refused_at, min(*known, now)) if known else incident.last_refused_at
+
+
+def _outcome(incident: Incident) -> str:
+    if incident.ended_at is None:
+        return "Open"
+    return "Recovered" if incident.recovered else "Recovery not seen"

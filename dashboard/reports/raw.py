@@ -1,0 +1,74 @@
+"""Single calls and refusals, oldest first, read a batch at a time."""
+
+import heapq
+from collections.abc import Iterator
+from datetime import datetime
+from itertools import islice
+
+from django.db.models import Q, QuerySet
+
+from dashboard.reports.formats import csv_lines, json_lines
+from dashboard.reports.lines import Row
+from dashboard.reports.names import SORTS
+from dashboard.reports.usage import Report, Source
+from dashboard.storage.models import FailedCall, Outcome, StoredCall
+from dashboard.storage.usage import narrowed, usage_total
+
+ROWS_AT_ONCE = 1000  # of each API
+RAW_FORMATS = ("csv", "json")
+FIELDS = {
+    "calls": ("status", "outcome", "headers_ms", "total_ms", "cost", "cost_unit", "peak", "way_in"),
+    "refusals": ("status", "kind", "wait_s", "code", "message", "headers"),
+}
+_RENAMED = {"peak": "quota_used"}
+_OUTCOMES = {outcome.value: outcome.name.lower() for outcome in Outcome}
+
+
+def raw_text(report: Report, what: str, form: str) -> Iterator[str]:
+    """`what` is one of `FIELDS`."""
+    columns = ["time", "zone", "api", *SORTS, *(_RENAMED.get(name, name) for name in FIELDS[what])]
+    each = (_rows(report, source, what, columns) for source in report.sources)
+    rows = (row for _, row in heapq.merge(*each, key=lambda pair: pair[0]))
+    lines = csv_lines(columns, rows) if form == "csv" else json_lines(rows)
+    while text := "".join(islice(lines, ROWS_AT_ONCE)):
+        yield text
+
+
+def pruned(report: Report, what: str) -> int:
+    """How many the rollups count that are no longer kept one by one."""
+    missing = 0
+    for source in report.sources:
+        totals = usage_total(source.names, *report.span, source.only)
+        kept = _kept(report, source, what).filter(started_at__gte=report.start).count()
+        missing += max(0, (totals.calls if what == "calls" else totals.refused) - kept)
+    return missing
+
+
+def _kept(report: Report, source: Source, what: str) -> QuerySet[StoredCall | FailedCall]:
+    rows = StoredCall.objects.all() if what == "calls" else FailedCall.objects.exclude(kind="")
+    return narrowed(rows.filter(api=source.api, started_at__lt=report.end), source.only)
+
+
+def _rows(
+    report: Report, source: Source, what: str, columns: list[str]
+) -> Iterator[tuple[float, Row]]:
+    # No cursor stays open: a slow download would keep SQLite from shortening its log.
+    ordered = _kept(report, source, what).order_by("started_at", "pk")
+    values = ordered.values_list("started_at", "pk", *SORTS, *FIELDS[what])
+    onward = Q(started_at__gte=report.start)
+    while batch := list(values.filter(onward)[:ROWS_AT_ONCE]):
+        for at, _, *facts in batch:
+            when = datetime.fromtimestamp(round(at, 3), report.zone)
+            names = map(source.names.shown, SORTS, facts)
+            cells = (when, _zone(when), source.api.slug, *names, *facts[len(SORTS) :])
+            row: Row = dict(zip(columns, cells, strict=True))
+            if "outcome" in row:
+                row["outcome"] = _OUTCOMES[row["outcome"]]
+            yield at, row
+        at, pk, *_ = batch[-1]
+        onward = Q(started_at__gte=at) & (Q(started_at__gt=at) | Q(pk__gt=pk))
+
+
+def _zone(when: datetime) -> str:
+    """The offset tells apart the two hours that share a time when clocks go back."""
+    return f"UTC{when.isoformat()[-6:]}"

@@ -1,0 +1,98 @@
+"""Sends saved reports by e-mail."""
+
+import logging
+from collections.abc import Mapping
+from typing import Any
+from urllib.parse import urlencode
+from zoneinfo import ZoneInfo
+
+from django.db import DatabaseError
+from django.db.models import QuerySet
+from django.urls import reverse
+
+from dashboard.alerts.mail import MailError, send_mail
+from dashboard.analysis.grains import HOUR, MINUTE, QUARTER
+from dashboard.analysis.report_ranges import ONE_DAY, Days, day_at, days_of
+from dashboard.reports.document import Document
+from dashboard.reports.files import report_file
+from dashboard.reports.forms import ReportForm
+from dashboard.reports.workbook import TooManyRowsError
+from dashboard.storage.installation import public_url
+from dashboard.storage.models.reports import SavedReport
+
+SETTLE_S = QUARTER  # after a period ends, for the calls that are still on their way
+FIRST_RETRY_S = MINUTE
+LONGEST_RETRY_S = HOUR
+_RANGES = {"daily": "yesterday", "weekly": "last-week", "monthly": "last-month"}
+
+log = logging.getLogger(__name__)
+
+
+def last_whole(schedule: str, query: Mapping[str, Any], now: float) -> Days:
+    return days_of(_RANGES[schedule], day_at(now - SETTLE_S, ZoneInfo(query["tz"])))
+
+
+def send_due(now: float) -> None:
+    for saved in SavedReport.objects.exclude(schedule="").select_related("channel"):
+        _, last = last_whole(saved.schedule, saved.query, now)
+        if (saved.sent_until or last) >= last or (saved.retry_at or 0) > now:
+            continue
+        try:
+            send_latest(saved, now)
+        except MailError as fault:
+            _note_failure(saved, fault, now)
+        except DatabaseError:
+            raise
+        except Exception:  # one report must not hold up the others
+            log.exception("The report %s could not be made.", saved.name)
+            _note_failure(saved, MailError("It could not be made. The log says why."), now)
+
+
+def send_latest(saved: SavedReport, now: float) -> None:
+    """Send the last whole period, and with it any that were missed. Raises MailError."""
+    first, last = _latest_days(saved, now)
+    _send(saved, (first, last), now)
+    # Marked after it is sent, so that a crash between the two repeats it and never loses it.
+    _row(saved).update(sent_until=last, sent_at=now, error="", failures=0, retry_at=None)
+
+
+def _latest_days(saved: SavedReport, now: float) -> Days:
+    first, last = last_whole(saved.schedule, saved.query, now)
+    return min(first, (saved.sent_until or last) + ONE_DAY), last
+
+
+def _row(saved: SavedReport) -> QuerySet[SavedReport]:
+    """Empty if an admin has changed its schedule meanwhile."""
+    return SavedReport.objects.filter(pk=saved.pk, schedule=saved.schedule)
+
+
+def _note_failure(saved: SavedReport, fault: MailError, now: float) -> None:
+    first, last = _latest_days(saved, now)
+    error = f"{first} to {last}: {fault}"
+    if fault.lasting:  # it would be turned away again, or reach the other recipients twice
+        _row(saved).update(error=error, sent_until=last, failures=0, retry_at=None)
+    else:
+        wait_s = min(LONGEST_RETRY_S, FIRST_RETRY_S * 2**saved.failures)
+        _row(saved).update(error=error, failures=saved.failures + 1, retry_at=now + wait_s)
+
+
+def _send(saved: SavedReport, days: Days, now: float) -> None:
+    if saved.channel is None:
+        raise MailError("Its e-mail channel was deleted. Choose another.")
+    form = ReportForm({**saved.query, "range": "", "from": days[0], "to": days[1]}, now)
+    if not form.is_valid():
+        raise MailError(form.faults())
+    report, capacity = form.report(), form.cleaned_data["capacity"]
+    try:
+        files = [report_file(report, f, title=saved.name, capacity=capacity) for f in saved.formats]
+    except TooManyRowsError as fault:
+        raise MailError(str(fault), lasting=True) from None
+    document = Document(report, saved.name)
+    paragraphs = [
+        *document.summary,
+        "\n".join(f"{label}: {text}" for label, text in document.scope),
+    ]
+    if base := public_url():
+        paragraphs.append(f"{base}{reverse('reports')}?{urlencode(form.query(), doseq=True)}")
+    subject = f"{saved.name}: {document.range}"
+    send_mail(saved.channel, saved.recipients, subject, "\n\n".join(paragraphs) + "\n", files)

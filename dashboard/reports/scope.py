@@ -1,0 +1,112 @@
+"""What a report covers, in words. It may be read in another zone and year, so it names both."""
+
+from datetime import datetime, tzinfo
+
+from django.db.models import Sum
+from django.utils.text import slugify
+
+from dashboard.analysis.period import Span
+from dashboard.analysis.report_ranges import day_at, length_s, whole_days
+from dashboard.reports.usage import Report, Source
+from dashboard.storage.models import Api, Coverage
+from dashboard.wording import count, duration
+
+GAPS_NAMED = 5  # of each API: the longest
+MAX_FILTER_CHARS = 60  # in a file's name
+
+DEFINITIONS = (
+    ("Refused", "429s and other calls turned away because of a limit. Errors are other failures."),
+    ("Cost", "In the API's own unit, over the calls for which it reported one."),
+    (
+        "Peak use",
+        "The largest share of any quota that was in use, as responses reported it, or as counted"
+        " where the quota is the row's own.",
+    ),
+    (
+        "Time limited",
+        "From an incident's first refusal until its limit lifted, for the incidents that refused"
+        " the row's calls. Limits that overlap count once.",
+    ),
+    ("p50, p95", "Time to the response's headers, known only to a bucket: its upper bound."),
+    (
+        "Change",
+        "In calls, from the period before; for a day, from the day before. Given only where at"
+        " least 95% of both was collected.",
+    ),
+)
+
+
+def time_text(at: float, zone: tzinfo) -> str:
+    when = datetime.fromtimestamp(at, zone)
+    return f"{when.day} {when:%b %Y, %H:%M}"
+
+
+def span_text(span: Span, zone: tzinfo) -> str:
+    if days := whole_days(span, zone):
+        first, last = (f"{day.day} {day:%b %Y}" for day in days)
+        return first if first == last else f"{first} to {last}"
+    first, last = (time_text(at, zone) for at in span)
+    if first == last:
+        return f"{first} ({duration(span[1] - span[0])})"
+    return f"{first} to {last.removeprefix(first.partition(', ')[0] + ', ')}"
+
+
+def scope_of(report: Report) -> list[tuple[str, str]]:
+    """Labels and their texts."""
+    zone = report.zone
+    unfinished = f", as of {time_text(report.now, zone)}" if report.now < report.end else ""
+    filters = "; ".join(f"{sort}: {', '.join(names)}" for sort, names in _filters(report).items())
+    scope = [
+        ("Range", span_text(report.span, zone) + unfinished),
+        ("Time zone", str(zone)),
+        ("Filters", filters or "None"),
+    ]
+    if report.before:
+        scope.append(("Period before", span_text(report.before, zone)))
+    gaps = [text for source in report.sources if (text := _gaps_text(report, source))]
+    scope += [("Not collected", text) for text in gaps or ["No gaps"]]
+    return scope + [("Not recorded", text) for text in _losses(report)]
+
+
+def _filters(report: Report) -> dict[str, list[str]]:
+    slugs = [api.slug for api in report.apis]
+    apis = {"API": slugs} if len(slugs) < Api.objects.count() else {}
+    return apis | {sort: list(names) for sort, names in report.filters.items() if names}
+
+
+def _gaps_text(report: Report, source: Source) -> str:
+    gaps, slug = source.gaps(report.span), source.api.slug
+    if not gaps:
+        return ""
+    if gaps == [(report.start, min(report.end, report.now))]:
+        return f"{slug}: the whole range"
+    longest = sorted(gaps, key=lambda gap: gap[0] - gap[1])[:GAPS_NAMED]
+    named = [span_text(gap, report.zone) for gap in sorted(longest)]
+    named += [f"and {len(gaps) - GAPS_NAMED:,} shorter"] if len(gaps) > GAPS_NAMED else []
+    return f"{slug}, for {duration(length_s(gaps))}: {'; '.join(named)}"
+
+
+def _losses(report: Report) -> list[str]:
+    """A collector counts what it dropped since it started, which may be outside the range."""
+    lossy = Coverage.objects.filter(
+        api__in=[source.api for source in report.sources],
+        start__lt=report.end,
+        end__gte=report.start,
+        dropped_at__gte=report.start,
+    )
+    return [
+        f"{slug}: up to {count(int(calls), 'call')} that a collector had to drop"
+        for slug, calls in sorted(lossy.values_list("api__slug").annotate(Sum("dropped")))
+    ]
+
+
+def file_name(report: Report, contents: str, ending: str) -> str:
+    zone = report.zone
+    if whole_days(report.span, zone):
+        ends = [str(day_at(at, zone)) for at in (report.start, report.end - 1)]
+    else:
+        ends = [f"{datetime.fromtimestamp(at, zone):%Y-%m-%dT%H%M}" for at in report.span]
+    names = " ".join(name for names in _filters(report).values() for name in names)
+    filters = slugify(names.replace("/", " "), allow_unicode=True)[:MAX_FILTER_CHARS]
+    words = ["quotamark", contents, "-to-".join(ends), str(zone).replace("/", "-"), filters]
+    return f"{'-'.join(filter(None, words))}.{ending}"

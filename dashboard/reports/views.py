@@ -1,0 +1,113 @@
+"""The Reports page, and its downloads."""
+
+import time
+from itertools import chain
+from typing import Any
+from urllib.parse import urlencode
+from zoneinfo import available_timezones
+
+from django.core.paginator import Paginator
+from django.http import HttpRequest, HttpResponse, HttpResponseBase, StreamingHttpResponse
+from django.shortcuts import render
+from django.utils import timezone
+from django.utils.http import content_disposition_header
+from django.views.decorators.http import require_GET
+
+from dashboard.recording.retention import CALLS_KEPT_S, REFUSALS_KEPT_S
+from dashboard.reports.chart import calls_chart
+from dashboard.reports.document import DEFAULT_TITLE, Document
+from dashboard.reports.files import BYTE_ORDER_MARK, MEDIA_TYPES, File, report_file
+from dashboard.reports.forms import ReportForm
+from dashboard.reports.raw import raw_text
+from dashboard.reports.scope import DEFINITIONS, file_name
+from dashboard.reports.workbook import TooManyRowsError
+from dashboard.storage.models import Api
+from dashboard.storage.models.reports import SavedReport
+
+LINES_A_PAGE = 50
+MAX_TITLE_CHARS = 60
+
+
+def asked_form(request: HttpRequest) -> ReportForm:
+    data = request.GET.copy()
+    data["tz"] = data.get("tz") or timezone.get_current_timezone_name()
+    return ReportForm(data, time.time())
+
+
+def filled_in(form: ReportForm) -> dict[str, Any]:
+    """A valid form's values, with its days, to show in a form."""
+    return {"range": "", **form.query(), "from": form.days[0], "to": form.days[1]}
+
+
+def zones() -> list[str]:
+    return sorted(available_timezones())
+
+
+def _title(request: HttpRequest) -> str:
+    return request.GET.get("title", "").strip()[:MAX_TITLE_CHARS]
+
+
+@require_GET
+def reports_page(request: HttpRequest) -> HttpResponse:
+    form = asked_form(request)
+    context = {
+        "form": form,
+        "zones": zones,
+        "title": _title(request),
+        "has_apis": Api.objects.exists(),
+        "saved_reports": SavedReport.objects.all(),
+    }
+    if not form.is_valid():
+        return render(request, "reports/page.html", context, status=400)
+    document = Document(form.report())
+    titled = {"title": _title(request)} if _title(request) else {}
+    context |= {
+        "form": ReportForm(None, form.now, initial=filled_in(form)),
+        "query": urlencode(form.query() | titled, doseq=True),
+        "document": document,
+        "total": document.total,
+        "chart": calls_chart(document.report),
+        "page": Paginator(document.main.lines, LINES_A_PAGE).get_page(request.GET.get("page")),
+        "definitions": DEFINITIONS,
+        "calls_kept_s": CALLS_KEPT_S,
+        "refusals_kept_s": REFUSALS_KEPT_S,
+    }
+    return render(request, "reports/page.html", context)
+
+
+@require_GET
+def usage_download(request: HttpRequest, ending: str) -> HttpResponse:
+    form = asked_form(request)
+    if not form.is_valid():
+        return bad_request(form.faults())
+    title, capacity = _title(request) or DEFAULT_TITLE, form.cleaned_data["capacity"]
+    try:
+        return download(report_file(form.report(), ending, title=title, capacity=capacity))
+    except TooManyRowsError as fault:
+        return bad_request(str(fault))
+
+
+@require_GET
+def raw_download(request: HttpRequest, what: str, ending: str) -> HttpResponseBase:
+    form = asked_form(request)
+    if not form.is_valid():
+        return bad_request(form.faults())
+    report = form.report()
+    text = chain([BYTE_ORDER_MARK] if ending == "csv" else [], raw_text(report, what, ending))
+    headers = _headers(file_name(report, what, ending), MEDIA_TYPES[ending])
+    return StreamingHttpResponse(text, headers=headers)
+
+
+def download(file: File) -> HttpResponse:
+    return HttpResponse(file.content, headers=_headers(file.name, file.media_type))
+
+
+def bad_request(cause: str) -> HttpResponse:
+    return HttpResponse(cause, content_type="text/plain; charset=utf-8", status=400)
+
+
+def _headers(name: str, media_type: str) -> dict[str, str | None]:
+    return {
+        "Content-Type": media_type,
+        "Content-Disposition": content_disposition_header(True, name),
+    }

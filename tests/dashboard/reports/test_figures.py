@@ -1,0 +1,202 @@
+from datetime import date
+from zoneinfo import ZoneInfo
+
+import pytest
+from msgspec.structs import replace
+
+from dashboard.analysis.grains import DAY, HOUR
+from dashboard.analysis.report_ranges import period_before, span_of
+from dashboard.recording.retention import prune
+from dashboard.reports.forms import ReportForm
+from dashboard.reports.scope import scope_of
+from dashboard.setup.limits import LimitForm
+from dashboard.storage.models import Client, Coverage
+from dashboard.storage.models.incidents import Incident
+from tests.support.recording import T0, add_api, call, quota_headers, record
+
+pytestmark = pytest.mark.django_db
+
+MIDNIGHT = T0 - 10 * HOUR
+LATER = T0 + 5 * DAY
+
+
+def asked(now=LATER, **values):
+    form = ReportForm({"from": "2027-03-01", "to": "2027-03-01", **values}, now)
+    assert form.is_valid(), form.errors
+    return form.report()
+
+
+def column(name, by="api", **values):
+    return {row[by]: row[name] for row in asked(by=by, **values).rows()}
+
+
+def cover(api, start, end, **more):
+    Coverage.objects.create(api=api, start=start, end=end, **more)
+
+
+def refusal(api, at, wait_s, **more):
+    return call(api, status=429, headers={"retry-after": str(wait_s)}, at=at, **more)
+
+
+def test_days_outside_utc():
+    api = add_api()
+    counts = {-6 * HOUR: 10, -5.25 * HOUR: 20, 18.25 * HOUR: 40, 18.75 * HOUR: 80}
+    record(api, *(call(api, at=MIDNIGHT + at) for at, n in counts.items() for _ in range(n)))
+    days = column("calls", "day", tz="asia/kolkata", to="2027-03-31", **{"from": "2027-02-28"})
+    assert days == {"2027-02-28": 10, "2027-03-01": 60, "2027-03-02": 80}
+    assert column("calls", tz="Asia/Kolkata", to="2027-03-31") == {"api": 140}
+
+
+def test_percentiles_come_from_all_the_calls_and_not_from_each_hour():
+    api = add_api()
+    quick = [replace(call(api), headers_s=0.01)] * 99
+    record(api, *quick, replace(call(api, at=T0 + HOUR), headers_s=8))
+    assert (column("p50_ms"), column("p95_ms")) == ({"api": 10}, {"api": 10})
+
+
+def test_limits_that_overlap_count_once_and_outlast_their_calls():
+    api = add_api()
+    record(
+        api,
+        refusal(api, T0, 600, token="A", client="billing"),
+        refusal(api, T0 + 300, 600, token="B", client="search"),
+        call(api, at=T0 + 100, token="C", client="quiet"),
+        call(api, at=T0 + 1000, token="A", client="billing"),  # long after the limit lifted
+        now=LATER,
+    )
+    assert Incident.objects.count() == 2
+    for _ in ("kept", "pruned"):
+        assert column("limited_s") == {"api": pytest.approx(900, abs=1)}
+        by_client = column("limited_s", "client")
+        assert by_client == pytest.approx({"billing": 600, "search": 600, "quiet": 0}, abs=1)
+        assert column("limited_s", client="search") == {"api": pytest.approx(600, abs=1)}
+        prune(LATER + 500 * DAY)
+
+
+def test_time_limited_is_cut_at_midnight_and_at_now():
+    api = add_api()
+    at = MIDNIGHT + DAY - 100
+    record(api, refusal(api, at, 400), refusal(api, at + 110, 290), now=at + 150)
+    days = {"2027-03-01": 100, "2027-03-02": 300}
+    assert column("limited_s", "day", to="2027-03-02") == pytest.approx(days, abs=1)
+    assert column("limited_s", to="2027-03-02", now=at + 150) == {"api": 150}
+
+
+def test_refusals_with_no_incident_leave_the_time_unknown():
+    api = add_api()
+    record(api, refusal(api, T0, 60))
+    Incident.objects.all().delete()
+    assert column("limited_s") == {"api": None}
+
+
+@pytest.mark.parametrize(
+    ("collected", "before", "change"),
+    [
+        pytest.param((-DAY, DAY), 4, 0.5, id="both days"),
+        pytest.param((0, DAY), None, None, id="not the day before"),
+        pytest.param((-DAY / 2, DAY), None, None, id="half of the day before"),
+        pytest.param((-DAY, DAY / 2), 4, None, id="half of the day"),
+    ],
+)
+def test_a_change_needs_both_periods_collected(collected, before, change):
+    api = add_api()
+    record(api, *[call(api, at=T0 - DAY)] * 4, *[call(api)] * 6)
+    cover(api, *(MIDNIGHT + at for at in collected))
+    for by in ("api", "day"):
+        [row] = asked(by=by).rows()
+        assert (row["calls_before"], row["change"]) == (before, change)
+
+
+@pytest.mark.parametrize(
+    ("days", "before"),
+    [
+        ("2027-03-01 2027-03-31", "2027-02-01 2027-02-28"),
+        ("2027-01-01 2027-03-31", "2026-10-01 2026-12-31"),
+        ("2027-03-29 2027-04-04", "2027-03-22 2027-03-28"),
+    ],
+)
+def test_the_period_before_is_as_many_months_or_days(days, before):
+    zone = ZoneInfo("Europe/Paris")
+    span, wanted = (span_of([*map(date.fromisoformat, t.split())], zone) for t in (days, before))
+    assert period_before(span, zone, 2**32) == wanted
+
+
+def test_a_day_that_is_not_over_is_compared_with_as_much_of_the_one_before():
+    api = add_api()
+    record(api, *(call(api, at=at) for at in (T0 - DAY, T0 - DAY + 5 * HOUR, T0)))
+    cover(api, 0, T0 + HOUR)
+    assert column("change", now=T0 + HOUR) == {"api": 0}
+
+
+def test_costs_in_different_units_are_not_added():
+    for slug, unit in (("a", "tokens"), ("b", "complexity"), ("c", None)):
+        api = add_api(slug=slug)
+        record(api, replace(call(api), cost=unit and 7, cost_unit=unit))
+    assert column("cost") == {"a": 7, "b": 7, "c": None}
+    [row] = asked(by="client").rows()
+    assert (row["cost"], row["cost_unit"]) == (None, "mixed")
+
+
+def test_an_empty_quota_is_a_peak_of_one():
+    api = add_api()
+    record(api, *(call(api, headers=quota_headers(90_000, left, 50)) for left in (31_000, 0)))
+    assert column("peak_use") == {"api": 1}
+
+
+def test_a_counted_peak_shows_only_on_rows_that_own_the_quota():
+    api = add_api()
+    form = LimitForm({"size": 10, "window": "minute", "per_endpoint": True}, api)
+    assert form.is_valid()
+    form.save(T0)
+    record(api, *[call(api)] * 8, *[call(api, "/orders")] * 2)
+    prune(T0 + 500 * DAY)
+    assert column("peak_use") == {"api": 0.8}
+    assert column("peak_use", "day") == {"2027-03-01": 0.8}
+    assert column("peak_use", "endpoint") == {"GET /items": 0.8, "GET /orders": 0.2}
+    assert column("peak_use", endpoint="GET /orders") == {"api": 0.2}
+    assert column("peak_use", "client") == {"app": None}
+    assert column("peak_use", client="app") == {"api": None}
+
+
+def test_names_that_share_a_label_stay_apart_and_merged_ones_do_not():
+    api = add_api()
+    record(api, *(call(api, client=client) for client in "abbcccd"))
+    Client.objects.filter(name__in="ab").update(label="sync")
+    Client.objects.filter(name="d").update(merged_into=Client.objects.get(name="c"))
+    assert column("calls", "client") == {"sync (a)": 1, "sync (b)": 2, "c": 4}
+    for text, calls in {"sync (b)": 2, "b": 2, "sync": 3, "d": 4}.items():
+        assert column("calls", client=text) == {"api": calls}
+
+
+def test_a_report_says_what_it_covers():
+    api, _ = add_api(), add_api(slug="other")
+    record(api, call(api))
+    cover(api, MIDNIGHT - DAY, T0, dropped=12, dropped_at=T0)
+    cover(api, T0 + 2 * HOUR, LATER)
+    assert scope_of(asked(api="api", client="app", tz="Asia/Kathmandu")) == [
+        ("Range", "1 Mar 2027"),
+        ("Time zone", "Asia/Kathmandu"),
+        ("Filters", "API: api; client: app"),
+        ("Period before", "28 Feb 2027"),
+        ("Not collected", "api, for 2\u00a0h: 1 Mar 2027, 15:45 to 17:45"),
+        ("Not recorded", "api: up to 12 calls that a collector had to drop"),
+    ]
+    assert ("Not collected", "other: the whole range") in scope_of(asked())
+    assert column("coverage") == {"api": 0.9166}
+
+
+@pytest.mark.parametrize(
+    ("values", "cause"),
+    [
+        ({"from": "1/3/2027"}, "1/3/2027 is not a day"),
+        ({"to": "0001-01-01"}, "not between the years"),
+        ({"from": "2027-03-02", "to": "2027-03-01"}, "is after"),
+        ({"tz": "../etc"}, "no time zone named"),
+        ({"by": "api,week"}, "week is not one of"),
+        ({"api": "nope"}, "no API named nope"),
+        ({"client": ["nobody"]}, "no client named nobody"),
+    ],
+)
+def test_a_mistake_is_named(values, cause):
+    add_api()
+    assert cause in ReportForm(values, T0).faults()

@@ -1,0 +1,151 @@
+import pytest
+
+from dashboard.analysis.grains import DAY, HOUR, MINUTE
+from dashboard.reports.saving import SavedReportForm, values_of
+from dashboard.reports.schedule import send_due
+from dashboard.storage.models.reports import SavedReport
+from tests.support.recording import T0, add_api, call, record
+from tests.support.smtp import smtp_server
+
+pytestmark = pytest.mark.django_db
+
+VALUES = {
+    "name": "Usage",
+    "tz": "Asia/Kolkata",
+    "schedule": "daily",
+    "channel": "mail",
+    "recipients": "a@example.test; Finance <b@example.test>",
+    "formats": "csv",
+}
+NEXT_MIDNIGHT = T0 + 8.5 * HOUR  # in Kolkata
+DUE = NEXT_MIDNIGHT + 15 * MINUTE
+
+
+@pytest.fixture
+def mailbox():
+    api = add_api()
+    record(api, call(api, client="<!channel>"), call(api, at=NEXT_MIDNIGHT, client="<!channel>"))
+    with smtp_server() as made:
+        made.channel()
+        yield made
+
+
+def save(now=T0, saved=None, **values):
+    form = SavedReportForm(VALUES | values, now, saved)
+    assert form.is_valid(), form.errors
+    return form.save()
+
+
+def subjects(mailbox):
+    return [message["Subject"] for message in mailbox.messages]
+
+
+@pytest.mark.parametrize(
+    ("schedule", "days", "covered"),
+    [
+        ("daily", 0, "1 Mar 2027"),
+        ("weekly", 6, "1 Mar 2027 to 7 Mar 2027"),
+        ("monthly", 30, "1 Mar 2027 to 31 Mar 2027"),
+    ],
+)
+def test_each_period_is_sent_once_after_it_ends(mailbox, schedule, days, covered):
+    save(schedule=schedule)
+    send_due(T0)
+    send_due(DUE + days * DAY - 1)
+    assert subjects(mailbox) == []
+    send_due(DUE + days * DAY)
+    send_due(DUE + days * DAY + HOUR)
+    assert subjects(mailbox) == [f"Usage: {covered}"]
+
+
+def test_the_message_has_the_summary_and_the_files(mailbox):
+    save(name="日本語 <a href=x>", formats=["html", "xlsx", "csv"], by="client")
+    send_due(DUE)
+    [message] = mailbox.messages
+    assert mailbox.recipients == [["a@example.test", "b@example.test"]]
+    assert message["Subject"] == "日本語 <a href=x>: 1 Mar 2027"
+    body = message.get_body()
+    assert body.get_content_type() == "text/plain"
+    assert "1 call went to api." in body.get_content()
+    assert "Time zone: Asia/Kolkata" in body.get_content()
+    files = {part.get_filename().rpartition(".")[2]: part for part in message.iter_attachments()}
+    assert list(files) == ["html", "xlsx", "csv"]
+    assert "\n<!channel>,1,0,0," in files["csv"].get_content()
+
+
+def test_missed_runs_go_as_one_message(mailbox):
+    save()
+    for now in (DUE + 2 * DAY, DUE + 2 * DAY + MINUTE, DUE + 3 * DAY):
+        send_due(now)
+    assert subjects(mailbox) == ["Usage: 1 Mar 2027 to 3 Mar 2027", "Usage: 4 Mar 2027"]
+
+
+def test_a_failure_is_shown_and_tried_again(mailbox, admin_client):
+    save()
+    mailbox.reply = "451 Try later"
+    send_due(DUE)
+    assert "451 Try later" in admin_client.get("/reports").text
+    mailbox.reply = "250 OK"
+    send_due(DUE + 30)
+    assert subjects(mailbox) == []
+    send_due(DUE + MINUTE)
+    assert subjects(mailbox) == ["Usage: 1 Mar 2027"]
+    assert "451 Try later" not in admin_client.get("/reports").text
+
+
+def test_one_bad_address_does_not_repeat_it_for_the_others(mailbox):
+    save()
+    mailbox.unknown = {"b@example.test"}
+    send_due(DUE)
+    send_due(DUE + 2 * HOUR)
+    assert mailbox.recipients == [["a@example.test"]]
+    assert "b@example.test" in SavedReport.objects.get().error
+
+
+def test_a_report_of_a_deleted_api_fails_alone(mailbox):
+    gone = add_api(slug="gone")
+    save(name="A", api="gone")
+    save(name="B")
+    gone.delete()
+    send_due(DUE)
+    assert subjects(mailbox) == ["B: 1 Mar 2027"]
+    assert "no API named gone" in SavedReport.objects.get(name="A").error
+
+
+def test_saving_the_same_again_changes_nothing_and_an_edit_loses_no_run(mailbox):
+    saved = save()
+    before = list(SavedReport.objects.values())
+    save(DUE + HOUR, saved, **values_of(saved))
+    assert list(SavedReport.objects.values()) == before
+    save(DUE + HOUR, saved, by="client")
+    send_due(DUE + HOUR)
+    assert subjects(mailbox) == ["Usage: 1 Mar 2027"]
+
+
+@pytest.mark.parametrize(
+    ("values", "cause"),
+    [
+        ({"name": "Taken"}, "already a report named Taken"),
+        ({"recipients": ""}, "whom to send it to"),
+        ({"recipients": "finance"}, "finance is not an e-mail address"),
+        ({"channel": "pager"}, "no e-mail channel named pager"),
+        ({"channel": ""}, "needs an e-mail channel"),
+        ({"formats": "pdf"}, "pdf is not one of"),
+    ],
+)
+def test_a_mistake_is_named(mailbox, values, cause):
+    save(name="Taken")
+    assert cause in SavedReportForm(VALUES | values, T0).faults()
+
+
+def test_saving_sending_and_deleting_on_the_page(mailbox, admin_client, monkeypatch):
+    monkeypatch.setattr("time.time", lambda: DUE)
+    typed = VALUES | {"range": "yesterday", "client": "<!channel>"}
+    page = admin_client.post("/settings/reports/new", typed, follow=True)
+    assert page.context["total"].totals.calls == 1
+    path = f"/settings/reports/{SavedReport.objects.get().pk}"
+    assert "a@example.test, b@example.test" in admin_client.get(path).text
+    admin_client.post(f"{path}/send")
+    assert subjects(mailbox) == ["Usage: 1 Mar 2027"]
+    admin_client.post(f"{path}/delete")
+    assert not SavedReport.objects.exists()
