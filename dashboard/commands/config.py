@@ -29,7 +29,12 @@ def run(options: Namespace) -> None:
 
 
 def _export(options: Namespace) -> None:
-    sys.stdout.buffer.write(export_config().encode())
+    _write(export_config())
+
+
+def _write(text: str) -> None:
+    sys.stdout.buffer.write(text.encode())  # TOML is UTF-8, whatever the locale
+    sys.stdout.flush()
 
 
 def _apply(options: Namespace) -> None:
@@ -41,8 +46,7 @@ def _apply(options: Namespace) -> None:
         raise CommandError(
             "\n  ".join((f"{options.file}: nothing was changed.", *error.args))
         ) from None
-    for change in changes:
-        print(_describe(change))
+    _write("".join(f"{_describe(change)}\n" for change in changes))
     if kept := left_out(document):
         say(f"Not in the file, and left as they are: {', '.join(kept)}")
     if not changes:

@@ -67,6 +67,8 @@ def apply_channel(table: Table, now: float) -> None:
         )
     if kind == Channel.Type.WEBHOOK and not (data.get("secret") or channel.secret):
         raise table.mistake("secret", 'Name the variable of its signing secret, as in "$NAME".')
+    if kind == Channel.Type.EMAIL and data.get("secret") and not data.get("username", "").strip():
+        raise table.mistake("username", "A password needs a user name.")
     data.setdefault("severity", ChannelForm(None, Channel(type=kind)).initial["severity"])
     for key in data.keys() & {"severity", "security"}:
         data[key] = data[key].strip().lower()

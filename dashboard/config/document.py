@@ -72,7 +72,8 @@ class Table:
 
     def read(self, kinds: Mapping[str, type], tables: Collection[str] = ()) -> dict[str, Any]:
         """Its own values, as a form takes them. A kind is str, bool, list or Secret."""
-        known, data, mistakes = [*kinds, *tables], {}, []
+        known, data = [*kinds, *tables], {}
+        mistakes: list[str] = []
         for key in self.values:
             try:
                 if key not in known:

@@ -12,6 +12,7 @@ from django import forms
 from django.contrib.auth.models import User
 from django.core.validators import URLValidator, validate_domain_name, validate_email
 from django.db import transaction
+from django.forms import model_to_dict
 from requests import RequestException
 
 from dashboard.setup.people import PersonError, add_person, end_sessions, is_admitted, signs_on
@@ -101,10 +102,11 @@ class SignOnForm(forms.Form):
     role = forms.ChoiceField(choices=Role, initial=Role.VIEWER, label="Role of a newcomer")
 
     def __init__(self, data: Any, current: SignOn | None) -> None:
-        initial = current and {**vars(current), "allowed": "\n".join(current.allowed)}
-        super().__init__(data, initial=initial and {**initial, "client_secret": ""})
+        super().__init__(data)
         self._current = current
         if current:
+            self.initial = model_to_dict(current, exclude=["client_secret"])
+            self.initial["allowed"] = "\n".join(current.allowed)
             variable = variable_of(current.client_secret)
             secret = self.fields["client_secret"]
             secret.required = False

@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Hashable, Iterable, Mapping
+from collections.abc import Hashable, Iterable
 from dataclasses import dataclass
 from functools import cache
 from hashlib import sha256
@@ -26,7 +26,7 @@ NOT_SETTINGS = {
 }
 # What quotamark itself notes on a setting's row.
 _STATE = re.compile(
-    r"id|api|.*revision|error|problem|failures|charges|readings|usage|unwatched_.*|.*_(at|since|until|stamp)"
+    r"id|api|.*revision|error|problem|failures|charges|readings|usage|unwatched_.*|.*_(at|since|until|through|stamp)"
 )
 _SECRET_FIELD = re.compile(r"secret|credential|password|hash|token|(^|_)key$")
 _ENCRYPTED = "gAAAAA"  # how everything that `storage.secrets` encrypts begins
@@ -53,14 +53,16 @@ class Secret:
 @dataclass(frozen=True, slots=True)
 class Row:
     thing: str
-    values: Mapping[str, str | Secret]
+    values: dict[str, str | Secret]
 
 
 @cache
 def setting_tables() -> dict[str, type[models.Model]]:
+    ours = apps.get_app_config("dashboard").get_models()
+    every: list[type[models.Model]] = [User, *ours]
     return {
         model._meta.db_table: model
-        for model in (User, *apps.get_app_config("dashboard").get_models())
+        for model in every
         if model.__name__ not in NOT_SETTINGS
         and all(getattr(field, "db_constraint", True) for field in model._meta.fields)
     }
@@ -89,7 +91,7 @@ def _thing(row: models.Model) -> str:
     noun = f"name for {noun}" if isinstance(row, Name) else _NOUNS.get(noun, noun)
     name = next((getattr(row, field) for field in _NAMING_FIELDS if hasattr(row, field)), "")
     api = getattr(row, "api", None)
-    name = f"“{name}”" if " " in name else name
+    name = f'"{name}"' if " " in name else name
     return f"{noun} {name}".strip() + (f" of {api.slug}" if isinstance(api, Api) else "")
 
 

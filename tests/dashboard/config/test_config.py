@@ -221,6 +221,7 @@ def test_history_is_counted_for_a_new_limit_and_never_deleted():
         ('"slack"', '"fax"', "channels.on-call.type: Give one of"),
         ('"slack"', '"webhook"', "channels.on-call.secret: Name the variable"),
         ('["orders"]', '["order"]', "channels.on-call.apis: There is no API named order"),
+        ("username =", "# ", "channels.mail.username: A password needs"),
         ("severity", "host", "channels.on-call.host: There is no such key"),
         ('"$SMTP_PASSWORD"', "MARK", "The file is not TOML: Invalid value (at line"),
     ],
