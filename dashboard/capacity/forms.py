@@ -31,6 +31,7 @@ class WhatIfForm(forms.Form):
         self._offer("plan", [("", f"{api.plan} (now)" if api.plan else "As now"), *plans])
         self._offer("without", [("", "Keep every client"), *clients])
         self.fields["size"].label = f"Limit of {quota}"
+        self.fields["size"].widget.attrs["placeholder"] = "As on the plan" if plans else "As now"
         if not plans or query.get("plan") == api.plan:
             self.data = {name: value for name, value in query.items() if name != "plan"}
         if not plans:

@@ -55,6 +55,13 @@ class Outlook:
         return sum(map(bool, self.refused))
 
     @property
+    def adds_up(self) -> bool:
+        """Its peaks climb for days until a reset, so the trend is in how fast they do."""
+        limit, row = self.gauge.limit, self.gauge.rows[0]
+        slides = limit.sliding if limit else row.shape in ("sliding", "bucket")
+        return (self.gauge.window_s or 0) > DAY and not slides
+
+    @property
     def days_left(self) -> tuple[float, float, float] | None:
         return self.trend.days_until(self.size) if self.trend and self.size else None
 
@@ -181,14 +188,12 @@ def _add_trend(outlook: Outlook, period: Period, watched: Sequence[bool]) -> Non
         (peak or 0) if known and day >= first else None
         for day, (peak, known) in enumerate(zip(outlook.peaks, watched, strict=True))
     ]
-    slides = gauge.limit.sliding if gauge.limit else gauge.rows[0].shape in ("sliding", "bucket")
-    window_days = (gauge.window_s or 0) / DAY
-    adds_up = window_days > 1 and not slides
-    if adds_up:  # its peaks climb until each reset, so the trend is in how fast they do
+    if outlook.adds_up:
+        window_days = (gauge.window_s or 0) / DAY
         rises = daily_rises(_carried(outlook.peaks, days))
         days = [None if rise is None else rise * window_days for rise in rises]
     outlook.known_days = sum(day is not None for day in days)
-    outlook.trend = find_trend(days, of_busiest_weekday=not adds_up)
+    outlook.trend = find_trend(days, of_busiest_weekday=not outlook.adds_up)
 
 
 def _carried(peaks: Sequence[float | None], days: Sequence[float | None]) -> list[float | None]:

@@ -46,9 +46,11 @@ def plan_advice(rows: Sequence[PlanRow]) -> str:
     saved = own.refused - following.result.refused
     said = (
         f"The {following.plan} plan would have let {saved:,} of the"
-        f" {count(own.refused, 'refused call')} through."
-        if saved > 0
-        else f"The replay finds no call that the {following.plan} plan would have saved."
+        f" {count(own.refused, 'refused call')} through, leaving refusals on"
+        f" {len(following.result.refused_by_day)} of {count(len(own.refused_by_day), 'day')}."
+        if saved > 0 and not (own.partial or following.result.partial)
+        else f"Calls refused on the {following.plan} plan:"
+        f" {wording.refusals(following.result).lower()}, against {wording.refusals(own).lower()}."
     )
     enough = next((r for r in later if not r.result.refused and not r.result.partial), None)
     if enough is following:

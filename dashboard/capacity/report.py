@@ -32,6 +32,7 @@ def _part(history: History, now: float) -> dict[str, Any]:
         "days": wording.days_of(*recording.span),
         "verdict": wording.verdict(result, recording),
         "advice": plan_advice(plans),
+        "doubt": wording.doubt(recording),
         "plans": plans,
         "findings": result.findings[:MOST_QUOTAS],
         "more": len(history.outlooks[MOST_QUOTAS:]),

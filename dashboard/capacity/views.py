@@ -46,7 +46,6 @@ def what_if_page(request: HttpRequest, slug: str, pk: int | None = None) -> Http
             raise Http404
         return render(request, "capacity/nothing.html", {"api": api})
     form = WhatIfForm(request.GET, history, wording.name_of(outlook, history))
-    form.fields["size"].widget.attrs["placeholder"] = "As on the plan" if api.plan else "As now"
     span, fault = _chosen_span(request, history, now)
     context = {
         "api": api,
@@ -80,7 +79,7 @@ def _answer(
     scenario = Scenario(asked.get("plan") or None, outlook, asked.get("size"))
     recording = Recording(
         history,
-        [scenario, *plan_scenarios(history.api)],
+        [scenario, Scenario(), *plan_scenarios(history.api)],
         span=span,
         without=history.names.clients[asked["without"]] if asked.get("without") else None,
         link_retries=not asked.get("attempts"),
@@ -96,7 +95,7 @@ def _answer(
         "verdict": wording.verdict(result, recording),
         "plans": plans,
         "advice": plan_advice(plans),
-        "recorded": sum(hour.refused for hour in recording.hours.values()),
+        "doubt": wording.doubt(recording),
         "trend": wording.describe_trend(outlook, now),
         "notes": wording.notes_on(recording, list(shown.values())),
         "peaks_chart": peaks_chart(history, outlook, own.size),

@@ -12,6 +12,7 @@ from django.db.models import Min
 from dashboard.analysis.grains import DAY, HOUR, MINUTE, floor_to
 from dashboard.analysis.period import Span
 from dashboard.analysis.replay import Demand, Replayed, Rule, Size, demand_peaks, replay
+from dashboard.analysis.trend import Trend
 from dashboard.capacity.hours import SINGLE_CALLS, Hour, by_need, read_hours, within_budget
 from dashboard.capacity.limits import Trial, trials_of
 from dashboard.capacity.outlook import History, Outlook
@@ -64,6 +65,15 @@ class Finding:
         return self.coarse_hours > 0
 
     @property
+    def days_left(self) -> tuple[float, float, float] | None:
+        trend = self.outlook.trend
+        return trend.days_until(self.size) if trend and self.size else None
+
+    @property
+    def trend(self) -> Trend | None:
+        return self.outlook.trend
+
+    @property
     def share(self) -> float | None:
         return self.needed / self.size if self.size and self.needed is not None else None
 
@@ -97,6 +107,16 @@ class Result:
     @property
     def estimated(self) -> bool:
         return any(finding.estimated for finding in self.findings)
+
+    @property
+    def refusing(self) -> list[Finding]:
+        return [finding for finding in self.findings if finding.refused or finding.partial]
+
+    @property
+    def first_outgrown(self) -> Finding | None:
+        """Or else one that has a trend, and is not outgrown."""
+        judged = [finding for finding in self.findings if finding.trend and finding.size]
+        return min(judged, key=lambda f: f.days_left[1] if f.days_left else inf, default=None)
 
     @property
     def binding(self) -> Finding | None:
@@ -133,6 +153,10 @@ class Recording:
     @cached_property
     def retries(self) -> int:
         return sum(demand.retry for demand in self._demand)
+
+    @property
+    def recorded_refusals(self) -> int:
+        return sum(hour.refused for hour in self.hours.values())
 
     def _read(self, source: Source, sizes: Sequence[float]) -> list[Demand]:
         ranked = by_need(self.hours, self.trials, sizes)

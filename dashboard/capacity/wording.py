@@ -8,10 +8,11 @@ from dashboard.analysis.grains import DAY, HOUR, MINUTE
 from dashboard.analysis.trend import FEWEST_DAYS, HORIZON_DAYS, STALE_DAYS, WEEK
 from dashboard.capacity.hours import SINGLE_CALLS
 from dashboard.capacity.outlook import History, Outlook
-from dashboard.capacity.what_if import Finding, Recording, Result
+from dashboard.capacity.what_if import Finding, Recording, Result, Scenario
 from dashboard.wording import UNKNOWN, count, duration, number, percent
 
 MOST_NAMED = 5
+EXPLAINED_SHARE = 0.9  # of recorded refusals, under which a replay is in doubt
 _SOURCES = {
     SINGLE_CALLS: "single calls",
     MINUTE: "totals by the minute",
@@ -44,12 +45,12 @@ def trend_of(outlook: Outlook) -> str:
     return f"{'Up' if trend.slope > 0 else 'Down'} {number(abs(trend.slope) * WEEK)} a week"
 
 
-def outgrows(outlook: Outlook, now: float) -> str:
-    if outlook.trend is None or outlook.size is None:
+def outgrows(quota: Outlook | Finding | None, now: float) -> str:
+    if quota is None or quota.trend is None or quota.size is None:
         return UNKNOWN
-    if outlook.days_left is None:
-        return "Not within a year" if outlook.trend.direction == "growing" else "Not on this trend"
-    likely = outlook.days_left[1]
+    if quota.days_left is None:
+        return "Not within a year"
+    likely = quota.days_left[1]
     return f"About {day(now + likely * DAY)}" if likely else "Already"
 
 
@@ -61,7 +62,11 @@ def describe_trend(outlook: Outlook, now: float) -> str:
             f" of collecting, one of them in the last {STALE_DAYS}; this quota has"
             f" {outlook.known_days}."
         )
-    level = f"Its usual peak is now about {number(round(trend.level))} {outlook.gauge.unit}."
+    level = f"In a usual week it now peaks at {number(round(trend.level))} {outlook.gauge.unit}."
+    if outlook.adds_up:
+        level = (
+            f"At its pace now, a window takes {number(round(trend.level))} {outlook.gauge.unit}."
+        )
     said = f"{level} {trend_of(outlook)}."
     if outlook.size is None:
         return f"{said} Its limit is not known, so there is no date."
@@ -107,7 +112,7 @@ def verdict(result: Result, recording: Recording) -> str:
         about = "at least " if result.partial else "about " if result.estimated else ""
         return (
             f"{label}, {about}{count(result.refused, 'call')} would have been refused, on"
-            f" {count(len(result.refused_by_day), 'day')}. The limit that binds is {name}."
+            f" {count(max(1, len(result.refused_by_day)), 'day')}. The limit that binds is {name}."
         )
     if result.partial:
         return f"{label}, {name} may have refused calls: the stored detail is too coarse to say."
@@ -116,6 +121,21 @@ def verdict(result: Result, recording: Recording) -> str:
     return (
         f"{label}, no recorded call would have been refused.{over} The nearest limit is {name},"
         f" at {least}{percent(binding.share)}."
+    )
+
+
+def doubt(recording: Recording) -> str:
+    """A replay under the limits as they are should give the refusals that were recorded."""
+    if recording.without:
+        return ""
+    result, recorded = recording.under(Scenario()), recording.recorded_refusals
+    replayed = result.refused + result.retries_refused
+    if result.partial or replayed >= EXPLAINED_SHARE * recorded:
+        return ""
+    return (
+        f"The limits as they are explain {number(replayed)} of the {count(recorded, 'refusal')}"
+        " recorded. Other callers, a limit that has changed or one that we do not know caused the"
+        " rest, and no replay here counts those."
     )
 
 

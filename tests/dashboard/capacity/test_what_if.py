@@ -1,0 +1,169 @@
+import pytest
+
+from dashboard.capacity import what_if as replays
+from dashboard.capacity import wording
+from dashboard.capacity.outlook import history_of
+from dashboard.capacity.what_if import Recording, Scenario
+from dashboard.demo import catalog
+from dashboard.demo.copera import CoperaStandIn
+from dashboard.demo.monday import MondayStandIn
+from dashboard.storage.models import Client
+from tests.support.recording import T0, add_api, call, quota_headers
+from tests.support.what_if import (
+    DAY,
+    MIDNIGHT,
+    SUBJECTS,
+    add_watched,
+    bursts,
+    prune_calls,
+    really_refused,
+    record_demand,
+    send,
+    steady,
+    store,
+    what_if,
+    workdays,
+)
+
+pytestmark = pytest.mark.django_db
+
+
+def finding(result, quota):
+    return next(one for one in result.findings if one.outlook.gauge.quota == quota)
+
+
+def replayed(api, now, plan=None, **options):
+    recording = Recording(history_of(api, now), [Scenario(plan)], **options)
+    result = recording.under(Scenario(plan))
+    return recording, result, dict(wording.notes_on(recording, [result]))
+
+
+@pytest.mark.parametrize(
+    ("name", "times", "size"),
+    [
+        ("Copera, sliding", bursts(1, 50, 10), 50),
+        ("Copera, fixed", steady(1, 50, 7), 50),
+        ("monday.com, minute", steady(2, 50, 7), 50),
+        ("monday.com, daily", workdays(1, 1000, 2), 1000),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_it_refuses_what_the_stand_in_refuses(name, times, size):
+    subject = SUBJECTS[name]
+    api, now = record_demand(subject, times, size)
+    real = {n: really_refused(subject, times, n) for n in (size * 6 // 10, size * 12 // 10)}
+    assert all(real.values())
+    results = {n: what_if(api, now, subject.quota, n) for n in real}
+    assert {n: result.refused for n, result in results.items()} == real
+    needed = results[min(real)].binding.needed
+    assert really_refused(subject, times, needed) == 0 < really_refused(subject, times, needed - 1)
+
+    later = prune_calls(now)
+    said = {n: what_if(api, later, subject.quota, n).refused for n in real}
+    assert said == pytest.approx(real, rel=0.05)
+
+
+def test_a_plans_limits_are_taken_together():
+    demand = [(T0 + n * 0.001, catalog.LIST_USERS) for n in range(70)]
+    demand += [(T0 + 100 + n, catalog.BOARD_VIEW) for n in range(50)]
+    demand += [(T0 + 600 + n * 1.7, catalog.LIST_USERS) for n in range(1000)]
+    api, stand_in = add_watched("monday", "pro"), MondayStandIn("pro", latency_s=0.2)
+    now = store(api, [send(api, stand_in, request, at) for at, request in demand])
+    for plan, binds in {"free": "daily", "standard": "daily", "enterprise": "complexity"}.items():
+        real = MondayStandIn(plan, latency_s=0.2)
+        for at, request in demand:
+            real.answer(request, at)
+        _, result, _ = replayed(api, now, plan)
+        said = {f.outlook.gauge.kind: f.refused for f in result.findings if f.refused}
+        assert said == pytest.approx(dict(real.counts.refused_by_kind), abs=1)
+        assert len(said) == {"free": 3, "standard": 2, "enterprise": 0}[plan]
+        assert result.binding.outlook.gauge.kind == binds
+
+    later = prune_calls(now)
+    _, result, notes = replayed(api, later, "standard")
+    assert wording.refusals(finding(result, "calls in flight")) == "Not known"
+    assert "calls in flight in 1 hour" in notes["Too coarse"]
+    assert "Too coarse" not in replayed(api, later, "enterprise")[2]
+
+
+def retrying_job(api, stand_in, at, count):
+    """Sends each refused call again 2 s later."""
+    calls = []
+    while count:
+        calls.append(send(api, stand_in, catalog.LIST_BOARDS, at, "importer"))
+        count -= calls[-1].status == 200
+        at += calls[-1].total_s + (0.3 if calls[-1].status == 200 else 2)
+    return calls
+
+
+def test_a_call_that_was_sent_again_is_one_piece_of_demand():
+    api, stand_in = add_watched("copera"), CoperaStandIn(sliding=False)
+    store(api, retrying_job(api, stand_in, T0, 60))
+    now = prune_calls(T0)
+    store(api, retrying_job(api, stand_in, now, 60))
+    recording, result, notes = replayed(api, now + 300)
+    assert recording.recorded_refusals == recording.retries > 30
+    assert result.estimated
+    kept = replayed(api, now + 300, span=(now // DAY * DAY, now + DAY))[1]
+    assert (kept.refused, wording.needed(kept.binding)) == (1, "≥\u00a051")
+    assert "1 hour from single calls, 1 hour from totals by the minute" in notes["Detail"]
+    assert "2 days" in notes["Lower bound"]
+    each = replayed(api, now + 300, link_retries=False)[1]
+    assert each.refused >= recording.recorded_refusals > 5 * result.refused
+
+
+def test_without_a_client():
+    api, stand_in = add_watched("copera"), CoperaStandIn()
+    clients = ["web", "sync", "sync"] * 30
+    calls = [send(api, stand_in, catalog.LIST_BOARDS, T0 + n / 3, c) for n, c in enumerate(clients)]
+    now = store(api, calls)
+    web, sync = (Client.objects.get(name=name) for name in ("web", "sync"))
+    assert replayed(api, now, without=web)[1].refused == 10
+    _, result, notes = replayed(api, now, without=sync)
+    assert (result.refused, result.binding.needed, "Too coarse" in notes) == (0, 30, False)
+    _, result, notes = replayed(api, prune_calls(now), without=web)
+    assert result.refused == 10
+    assert "known only by the quarter-hour" in notes["Too coarse"]
+
+
+def test_past_its_bounds_it_keeps_the_detail_for_the_hours_that_need_it(monkeypatch):
+    times = [
+        T0 + hour * 3600 + n * 0.4
+        for hour, calls in enumerate([30, 80, 70, 45])
+        for n in range(calls)
+    ]
+    api, now = record_demand(SUBJECTS["Copera, sliding"], times, 100)
+    monkeypatch.setattr(replays, "MOST_CALLS", 100)
+    monkeypatch.setattr(replays, "MOST_MINUTE_ROWS", 60)
+    recording, _, notes = replayed(api, now)
+    assert [hour.grain for hour in recording.hours.values()] == [3600, 0, 60, 3600]
+    assert "fell back on rollups" in notes["Detail"]
+    assert wording.refusals(what_if(api, now, "requests", 50)) == "≈\u00a050"
+    assert wording.refusals(what_if(api, now, "requests", 40)) == "≥\u00a070"
+
+
+def test_a_soft_limit_is_passed_and_refuses_nothing():
+    times = [MIDNIGHT + n * 60 for n in range(30)]
+    api, stand_in = add_watched("monday", "pro"), MondayStandIn("pro")
+    now = store(api, [send(api, stand_in, catalog.LIST_USERS, at) for at in times])
+    result = what_if(api, now, "daily calls", 20)
+    assert (result.refused, result.over) == (0, 10)
+
+
+def test_an_unknown_apis_window_is_learned_from_its_resets():
+    api = add_api()
+    calls = [
+        call(api, headers=quota_headers(100, 99 - n, 3600 - n * 60), at=T0 + hour * 3600 + n * 60)
+        for hour in range(2)
+        for n in range(50)
+    ]
+    now = store(api, calls)
+    assert what_if(api, now, "requests", 40).refused == 20
+
+
+def test_refusals_that_our_own_calls_do_not_explain_put_the_replay_in_doubt():
+    api, stand_in = add_watched("copera"), CoperaStandIn()
+    calls = [send(api, stand_in, catalog.LIST_BOARDS, T0 + n / 7) for n in range(60)]
+    recording, result, _ = replayed(api, store(api, calls[45:]) + DAY)
+    assert result.refused == 0
+    assert "explain 0 of the 10 refusals" in wording.doubt(recording)
