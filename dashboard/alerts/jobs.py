@@ -1,3 +1,30 @@
+from dashboard.alerts.delivering import deliver
+from dashboard.alerts.telling import tell_channels
+from dashboard.alerts.watching import watch_alerts
+from dashboard.analysis.grains import DAY, HOUR
 from dashboard.jobs import Job
+from dashboard.storage.models.alerts import AlertGroup, Delivery, Silence
 
-JOBS: list[Job] = []
+CHECK_EVERY_S = 3
+KEPT_S = 400 * DAY
+
+
+def check_alerts(now: float) -> None:
+    """One job does both, so that no alert joins a group while it is being closed."""
+    try:
+        watch_alerts(now)
+    finally:
+        tell_channels(now)
+
+
+def prune_alerts(now: float) -> None:
+    AlertGroup.objects.filter(closed_at__lt=now - KEPT_S).delete()
+    Delivery.objects.filter(group=None, created_at__lt=now - KEPT_S).delete()
+    Silence.objects.filter(ends_at__lt=now - KEPT_S).delete()
+
+
+JOBS = [
+    Job("check alerts", check_alerts, CHECK_EVERY_S),
+    Job("deliver messages", deliver, pause_s=1),
+    Job("prune alerts", prune_alerts, HOUR),
+]

@@ -49,7 +49,7 @@ def send_mail(
     except OSError as fault:
         raise MailError(f"{server} failed: {str(fault.strerror or fault).rstrip('.')}.") from None
     if refused:
-        raise MailError(f"{server} took the message, but not for {_named(refused)}.", lasting=True)
+        raise MailError(f"{server} took the message, but not for {_named(refused)}.", partial=True)
 
 
 def _compose(

@@ -1,0 +1,142 @@
+"""Writes messages. One alone says which limit, when it lifts, who spent it and what to do."""
+
+import logging
+import uuid
+from collections import Counter
+from collections.abc import Sequence
+from datetime import UTC, datetime
+from functools import cache
+
+from django.urls import reverse
+
+from dashboard.alerts.message import ALERTS_IN_FULL, Message, Told
+from dashboard.alerts.rules.finding import quota_id_of
+from dashboard.alerts.rules.refusals import incident_of
+from dashboard.analysis.grains import QUARTER
+from dashboard.incidents.story import tell
+from dashboard.storage.aliases import Names
+from dashboard.storage.gauge import Gauge
+from dashboard.storage.gauges import gauges_of
+from dashboard.storage.installation import public_url
+from dashboard.storage.models import Client, Endpoint
+from dashboard.storage.models.alerts import Alert, AlertGroup, Channel, Rule
+from dashboard.storage.quota_history import spenders
+from dashboard.wording import duration, percent
+
+log = logging.getLogger(__name__)
+
+
+class Composer:
+    def __init__(self, group: AlertGroup, now: float) -> None:
+        self.now = now
+        self._group = group
+        self._explained = cache(self._explain)  # each channel gets the same words
+
+    def firing(self, alerts: Sequence[Alert]) -> Message:
+        told: list[Told] = []
+        for place, alert in enumerate(alerts):
+            # Who spent a quota, and the remedy, are said once for all its alerts.
+            brief = place >= ALERTS_IN_FULL or any(one.subject == alert.subject for one in told)
+            told.append(_told(alert, [alert.detail] if brief else self._explained(alert)))
+        return Message(
+            id=uuid.uuid4().hex,
+            group=self._group.key,
+            event="firing",
+            severity=told[0].severity,
+            at=_utc(self.now),
+            title=_title(told[0].severity.capitalize(), told),
+            url=told[0].url,
+            alerts=told,
+        )
+
+    def resolved(self, alerts: Sequence[Alert], earlier: Sequence[Message]) -> Message:
+        told = [_told(alert, [alert.ending, _lasted(alert)]) for alert in alerts]
+        return Message(
+            id=uuid.uuid4().hex,
+            group=self._group.key,
+            event="resolved",
+            severity=told[0].severity,
+            at=_utc(self.now),
+            title=_title("Resolved", told),
+            url=told[0].url,
+            alerts=told,
+            resolves=[message.id for message in reversed(earlier)],
+        )
+
+    def _explain(self, alert: Alert) -> list[str]:
+        try:
+            if incident := incident_of(alert):
+                story = tell(incident, self.now)
+                spent = [story.limit, story.lifts, story.top_spender, story.refused]
+                return [one for one in (*spent, *story.behaviour, story.remedy) if one]
+            if alert.rule != Rule.LOWERED and (pk := quota_id_of(alert.subject)) and alert.api:
+                names = Names(alert.api)
+                for gauge in gauges_of(names, self.now):
+                    if pk in gauge.ids:
+                        return [
+                            alert.detail,
+                            _top_spender(names, gauge, self.now),
+                            gauge.advice.text,
+                        ]
+        except Exception:  # a short message beats none
+            log.exception("An alert could not be explained")
+        return [alert.detail]
+
+
+def trial_message(channel: Channel, now: float) -> Message:
+    key = uuid.uuid4().hex
+    return Message(
+        id=key,
+        group=key,
+        event="test",
+        severity="critical" if channel.critical_only else "warning",
+        at=_utc(now),
+        title=f"Test: quotamark can reach {channel.name}",
+        url=public_url() + reverse("alerts"),
+        alerts=[],
+    )
+
+
+def _told(alert: Alert, sentences: list[str]) -> Told:
+    return Told(
+        id=alert.pk,
+        api=alert.slug,
+        rule=alert.rule,
+        subject=alert.subject,
+        severity=alert.severity,
+        title=alert.title,
+        sentences=sentences,
+        url=public_url() + alert.path,
+    )
+
+
+def _title(word: str, told: Sequence[Told]) -> str:
+    others = len({(one.api, one.subject) for one in told}) - 1
+    return f"[{word}] {told[0].title}" + (f", and {others:,} more" if others else "")
+
+
+def _lasted(alert: Alert) -> str:
+    return f"The alert lasted {duration((alert.resolved_at or 0) - (alert.fired_at or 0))}."
+
+
+def _utc(now: float) -> datetime:
+    return datetime.fromtimestamp(int(now), UTC)
+
+
+def _top_spender(names: Names, gauge: Gauge, now: float) -> str:
+    window_s = gauge.window_s or QUARTER
+    start = min(now - QUARTER, (gauge.level.reset_at or now) - window_s)
+    spends = spenders(names, gauge, gauge.opened_at or start, now)
+    costed = not any(spend.uncosted for spend in spends.values())
+    amounts = {key: spend.amount if costed else spend.calls for key, spend in spends.items()}
+    by_client: dict[Client, Counter[Endpoint]] = {client: Counter() for client, _ in amounts}
+    for (client, endpoint), amount in amounts.items():
+        by_client[client][endpoint] = round(amount)
+    total = sum(spent.total() for spent in by_client.values())
+    if not total:
+        return "Who spent it is not known."
+    client, spent = max(by_client.items(), key=lambda pair: pair[1].total())
+    return (
+        f"The top spender is {client}, with {percent(spent.total() / total)} of the"
+        f" {gauge.unit if costed else 'calls'} that we saw, most on {spent.most_common(1)[0][0]}."
+    )

@@ -1,0 +1,126 @@
+"""Works through the queue of deliveries."""
+
+import logging
+import threading
+import time
+from collections.abc import Callable
+
+import msgspec
+from django.db import DatabaseError, connection
+from django.db.models import Exists, OuterRef, QuerySet
+
+from dashboard.alerts.faults import DeliveryError
+from dashboard.alerts.message import Message
+from dashboard.alerts.senders import send
+from dashboard.analysis.grains import DAY, HOUR, MINUTE
+from dashboard.storage.models.alerts import Channel, Delivery
+
+FIRST_RETRY_S = 5
+MAX_RETRY_S = 5 * MINUTE
+MAX_ASKED_WAIT_S = HOUR
+GIVE_UP_S = DAY  # unless its alerts still fire
+CLAIM_S = MINUTE  # an attempt that a crash cut short is made again after this long
+
+State = Delivery.State
+log = logging.getLogger(__name__)
+_threads: dict[int, threading.Thread] = {}
+
+
+def deliver(now: float) -> None:
+    """Each channel has a thread, and nothing waits for it, so a dead channel delays no other."""
+    for channel_id in set(_due(now).values_list("channel", flat=True)):
+        if channel_id not in _threads or not _threads[channel_id].is_alive():
+            _threads[channel_id] = threading.Thread(target=_serve, args=[channel_id], daemon=True)
+            _threads[channel_id].start()
+
+
+def _serve(channel_id: int) -> None:
+    try:
+        deliver_to(channel_id, time.time)
+    except DatabaseError as fault:  # the claim runs out, and the message goes again
+        log.error("A delivery could not be noted: %s", fault)
+    finally:
+        connection.close()
+
+
+def _due(now: float) -> QuerySet[Delivery]:
+    """A channel gets the messages of a group in order."""
+    waiting = Delivery.objects.filter(state=State.WAITING)
+    ahead = waiting.filter(channel=OuterRef("channel"), group=OuterRef("group"))
+    return waiting.filter(~Exists(ahead.filter(pk__lt=OuterRef("pk"))), next_at__lte=now)
+
+
+def deliver_to(channel_id: int, clock: Callable[[], float]) -> None:
+    mine = {"channel": channel_id}
+    while one := _due(clock()).filter(**mine).select_related("channel", "group").first():
+        # Of two workers that read the same row, only one changes it.
+        unclaimed = Delivery.objects.filter(pk=one.pk, state=State.WAITING, next_at=one.next_at)
+        if unclaimed.update(next_at=clock() + CLAIM_S, attempts=one.attempts + 1):
+            _deliver(one, clock)
+
+
+def _deliver(delivery: Delivery, clock: Callable[[], float]) -> None:
+    row = Delivery.objects.filter(pk=delivery.pk)
+    message = msgspec.convert(delivery.message, Message)
+    arrived = Delivery.objects.filter(
+        channel=delivery.channel, group=delivery.group, state=State.SENT
+    ).values_list("message", flat=True)
+    if message.resolves and not any(earlier["id"] in message.resolves for earlier in arrived):
+        row.update(state=State.DROPPED)
+        return
+    fault = attempt(delivery.channel, message, clock())
+    now = clock()
+    if fault is None or fault.partial:
+        row.update(state=State.SENT, sent_at=now, error=str(fault or ""))
+        return
+    still_firing = delivery.group is not None and delivery.group.closed_at is None
+    hopeless = fault.lasting or (now - delivery.created_at > GIVE_UP_S and not still_firing)
+    backoff_s = min(MAX_RETRY_S, FIRST_RETRY_S * 2**delivery.attempts)
+    row.update(
+        state=State.FAILED if hopeless else State.WAITING,
+        next_at=now + max(backoff_s, min(fault.wait_s, MAX_ASKED_WAIT_S)),
+        error=str(fault),
+    )
+
+
+def attempt(channel: Channel, message: Message, now: float) -> DeliveryError | None:
+    """Send once, and note how the channel is."""
+    row = Channel.objects.filter(pk=channel.pk)
+    try:
+        send(channel, message)
+    except DeliveryError as caught:
+        fault = caught
+    except Exception as caught:  # its text may hold the URL
+        fault = DeliveryError(f"Sending failed with {type(caught).__name__}.")
+    else:
+        row.update(failing_since=None, error="")
+        return None
+    if str(fault) != channel.error:
+        log.warning("The channel %s is failing. %s", channel.name, fault)
+    row.update(failing_since=channel.failing_since or now, error=str(fault))
+    return fault
+
+
+def try_again(channel: Channel, now: float) -> None:
+    """The channel may have been mended: send what waits, and what failed and still matters."""
+    failed = channel.deliveries.filter(state=State.FAILED, group__isnull=False)
+    failed.filter(group__closed_at=None).update(state=State.WAITING)
+    failed.filter(event="resolved", created_at__gt=now - GIVE_UP_S).update(state=State.WAITING)
+    channel.deliveries.filter(state=State.WAITING).exclude(error="").update(next_at=now)
+
+
+def send_test(channel: Channel, message: Message, now: float) -> DeliveryError | None:
+    fault = attempt(channel, message, now)
+    channel.deliveries.create(
+        event=message.event,
+        message=msgspec.to_builtins(message),
+        state=State.FAILED if fault else State.SENT,
+        attempts=1,
+        error=str(fault or ""),
+        created_at=now,
+        next_at=now,
+        sent_at=None if fault else now,
+    )
+    if fault is None:
+        try_again(channel, now)
+    return fault

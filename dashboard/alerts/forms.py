@@ -1,0 +1,113 @@
+"""Thresholds and silences."""
+
+from typing import Any
+
+from django import forms
+from django.db.models import Q
+
+from dashboard.alerts.thresholds import DEFAULTS
+from dashboard.analysis.grains import DAY, HOUR, MINUTE
+from dashboard.storage.aliases import Names
+from dashboard.storage.gauges import gauges_of
+from dashboard.storage.models import Api
+from dashboard.storage.models.alerts import Alert, Rule, Silence, Thresholds
+
+MAX_MINUTES = DAY // MINUTE
+SILENCE_HOURS = {1: "1 hour", 4: "4 hours", 12: "12 hours", 24: "1 day", 168: "1 week"}
+
+
+def _number(label: str, hint: str, low: float, high: float) -> forms.FloatField:
+    return forms.FloatField(
+        required=False, label=label, help_text=hint, min_value=low, max_value=high
+    )
+
+
+def quota_names(api: Api, now: float) -> set[str]:
+    """What a quota may be called: its title, or the name that it shares with others."""
+    return {name for gauge in gauges_of(Names(api), now) for name in (gauge.quota, gauge.title)}
+
+
+class ThresholdsForm(forms.Form):
+    """Replaces the thresholds of the same API and quota."""
+
+    quota = forms.CharField(
+        max_length=300,
+        required=False,
+        help_text="Empty for the whole API.",
+        widget=forms.TextInput({"list": "quota-names"}),
+    )
+    near_percent = _number("Near the limit at (%)", "Once set, no forecast overrules it.", 1, 100)
+    refusals = forms.IntegerField(
+        required=False,
+        min_value=1,
+        max_value=10**9,
+        label="Refusals that warn",
+        help_text="In one incident.",
+    )
+    critical_minutes = _number("Critical after (minutes)", "Of refusals.", 0, MAX_MINUTES)
+    error_percent = _number("Errors at (%)", "Of five minutes’ calls, for the whole API.", 1, 100)
+    hold_minutes = _number("Pending for (minutes)", "Before it fires.", 0, MAX_MINUTES)
+    keep_minutes = _number("Clear for (minutes)", "Before it resolves.", 0, MAX_MINUTES)
+
+    def __init__(self, data: Any, api: Api, initial: dict[str, Any] | None = None) -> None:
+        super().__init__(data, initial=initial, auto_id="threshold_%s")
+        self.api = api
+        for name, value in DEFAULTS.items():
+            self.fields[name].widget.attrs["placeholder"] = f"{value:g}"
+
+    def clean(self) -> dict[str, Any]:
+        data = self.cleaned_data
+        if not self.errors and all(data[name] is None for name in DEFAULTS):
+            raise forms.ValidationError("Change at least one value.")
+        if data.get("quota") and data.get("error_percent") is not None:
+            self.add_error("error_percent", "Errors belong to the API. Leave the quota empty.")
+        return data
+
+    def save(self) -> Thresholds:
+        data = self.cleaned_data
+        row, _ = Thresholds.objects.update_or_create(
+            api=self.api, quota__iexact=data["quota"], defaults=data
+        )
+        return row
+
+
+class SilenceForm(forms.Form):
+    api = forms.ChoiceField(required=False, label="API")
+    rule = forms.ChoiceField(required=False, label="Alert", choices=[("", "All"), *Rule.choices])
+    quota = forms.CharField(
+        max_length=300, required=False, help_text="Optional. Its name, as the API’s page has it."
+    )
+    hours = forms.TypedChoiceField(label="For", coerce=int, choices=list(SILENCE_HOURS.items()))
+    reason = forms.CharField(max_length=300)
+
+    def __init__(self, data: Any, now: float, initial: dict[str, Any] | None = None) -> None:
+        super().__init__(data, initial=initial)
+        self.now = now
+        self.apis = {api.slug: api for api in Api.objects.active()}
+        choices = [("", "All"), *((slug, slug) for slug in self.apis)]
+        self.fields["api"].choices = choices  # type: ignore[attr-defined]
+
+    def clean_quota(self) -> str:
+        """A misspelt name would silence nothing."""
+        quota: str = self.cleaned_data["quota"]
+        api = self.apis.get(self.cleaned_data.get("api", ""))
+        if not quota:
+            return quota
+        if api is None:
+            raise forms.ValidationError("Choose the API that the quota belongs to.")
+        alerted = Alert.objects.filter(Q(quota__iexact=quota) | Q(quota_title__iexact=quota))
+        known = {name.lower() for name in quota_names(api, self.now)}
+        if quota.lower() not in known and not alerted.filter(api=api).exists():
+            raise forms.ValidationError(f"{api.slug} has no quota named {quota}.")
+        return quota
+
+    def save(self, author: str) -> Silence:
+        data = self.cleaned_data
+        return Silence.objects.create(
+            api=self.apis.get(data["api"]),
+            quota=data["quota"],
+            rule=data["rule"],
+            reason=data["reason"],
+            ends_at=self.now + data["hours"] * HOUR,
+            author=author,
+        )

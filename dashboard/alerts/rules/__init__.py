@@ -1,0 +1,1 @@
+"""What raises an alert. Each rule reads stored data, and changes nothing."""

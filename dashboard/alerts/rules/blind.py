@@ -1,0 +1,98 @@
+"""quotamark itself cannot see: a collector is silent, a poll fails, or calls go unrecorded."""
+
+from collections.abc import Iterator, Sequence
+from itertools import chain
+
+from django.db.models import F, Max
+from django.urls import reverse
+
+from dashboard.alerts.rules.finding import Clear, Finding, Holds, Key, Scene
+from dashboard.analysis.grains import DAY, MINUTE
+from dashboard.incidents.outlook import clock
+from dashboard.storage.coverage import SILENT_S, calls_dropped_since
+from dashboard.storage.models import Coverage, InvalidBatch, Sender
+from dashboard.storage.models.alerts import Alert, Rule
+from dashboard.storage.models.ingest import Source
+from dashboard.wording import count
+
+BLIND_RULES = (Rule.SILENT, Rule.POLL, Rule.UNRECORDED)
+SILENT = (Rule.SILENT, "collector")
+POLL = (Rule.POLL, "poll")
+DROPPED = (Rule.UNRECORDED, "dropped")
+INVALID = (Rule.UNRECORDED, "invalid")
+
+SILENT_AFTER_S = MINUTE
+NOTICED_WITHIN_S = DAY
+HANDOVER_S = MINUTE  # a successor may start this long before the collector that it replaces stops
+SERVICE_S = 10 * MINUTE  # a hook that ran for less was a script, which may well be killed
+RECENT_LOSS_S = 5 * MINUTE
+
+RECORDED = Clear("Calls are being recorded again.")
+
+
+def about_sight(scene: Scene, failing_polls: Sequence[str]) -> Iterator[tuple[Key, Finding]]:
+    slug = scene.api.slug
+    yield SILENT, _silent(scene)
+    poll = Holds(
+        title=f"{slug}: a poll is failing",
+        detail=" ".join(failing_polls),
+        path=scene.api.get_absolute_url(),
+    )
+    yield POLL, poll if failing_polls else Clear("No poll is failing now.")
+    dropped = calls_dropped_since(scene.api, scene.now - RECENT_LOSS_S)
+    loss = Holds(
+        title=f"{slug}: calls are not being recorded",
+        detail=f"{count(dropped, 'call')} went through unrecorded, so the counts are too low."
+        " Check the disk and the database.",
+        path=scene.api.get_absolute_url(),
+    )
+    yield DROPPED, loss if dropped else RECORDED
+
+
+def about_invalid_batches(now: float) -> Iterator[tuple[Key, Finding]]:
+    loss = Holds(
+        title="Some calls could not be recorded",
+        detail="They went through, but were set aside, so the counts are too low.",
+        path=reverse("overview"),
+    )
+    yield INVALID, loss if InvalidBatch.objects.filter(at__gt=now - RECENT_LOSS_S) else RECORDED
+
+
+def _silent(scene: Scene) -> Finding:
+    api, now = scene.api, scene.now
+    began = scene.alerts[SILENT].started_at if SILENT in scene.alerts else now
+    closed = Alert.objects.filter(api=api, rule=Rule.SILENT, no_data=True)
+    since = max(began - NOTICED_WITHIN_S, closed.aggregate(at=Max("resolved_at"))["at"] or 0)
+    for who, last_at in chain(_silent_proxies(scene, since), _silent_hooks(scene, since)):
+        return Holds(
+            title=f"{api.slug}: {who} is silent",
+            detail=f"It last reported at {clock(last_at, now)} UTC, so its calls go unseen."
+            " Check that it runs and can reach quotamark.",
+            path=api.get_absolute_url(),
+            hold_s=scene.thresholds().hold_s,
+        )
+    return Clear("Collecting has resumed.")
+
+
+def _silent_proxies(scene: Scene, since: float) -> Iterator[tuple[str, float]]:
+    """A proxy has a new name each time that it starts, so a restart shows as a successor."""
+    if not scene.api.proxied:
+        return
+    proxies = Sender.objects.exclude(name__contains="-").values("name")  # others have a prefix
+    spans = Coverage.objects.filter(api=scene.api, end__gt=since, sender__in=proxies)
+    quiet = spans.filter(sender__in=proxies.filter(seen_at__lt=scene.now - SILENT_AFTER_S))
+    for _, end in quiet.values_list("sender").annotate(last=Max("end")).order_by("-last")[:1]:
+        if not spans.filter(start__gt=end - HANDOVER_S, end__gt=end).exists():
+            yield "a proxy", end
+
+
+def _silent_hooks(scene: Scene, since: float) -> Iterator[tuple[str, float]]:
+    """A client's hooks are expected beyond their last batch unless they said that they ended."""
+    for source in Source.objects.filter(
+        seen_at__range=(since, scene.now - SILENT_AFTER_S),
+        live_until__gt=F("seen_at"),
+        live_from__lt=F("seen_at") - SERVICE_S,
+    ):
+        ends = (source.seen_at - SILENT_S, source.seen_at + SILENT_S)
+        if Coverage.objects.filter(api=scene.api, end__range=ends, sender__startswith="hook-"):
+            yield f"the hook of {source.client}" if source.client else "a hook", source.seen_at

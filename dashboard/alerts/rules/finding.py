@@ -1,0 +1,93 @@
+"""What a rule is given, and what it gives back."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+
+from django.db.models import QuerySet
+
+from dashboard.alerts.thresholds import InForce, in_force
+from dashboard.storage.aliases import Names
+from dashboard.storage.gauge import Gauge
+from dashboard.storage.gauges import gauges_of
+from dashboard.storage.models import Api, StoredCall
+from dashboard.storage.models.alerts import Alert, Thresholds
+
+Key = tuple[str, str]  # a rule and a subject
+IMPORT = "import"
+QUOTA_SUBJECT = "quota "
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Holds:
+    title: str
+    detail: str
+    path: str
+    hold_s: float = 0
+    critical: bool = False
+    quota: str = ""
+    quota_title: str = ""
+    incident_id: int | None = None
+    resets_at: float | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Clear:
+    ending: str
+    keep_s: float = 0
+
+
+Finding = Holds | Clear | None  # None: there is no data
+
+
+def quota_id_of(subject: str) -> int | None:
+    return int(subject.removeprefix(QUOTA_SUBJECT)) if subject.startswith(QUOTA_SUBJECT) else None
+
+
+@dataclass(frozen=True)
+class Scene:
+    """One API at one moment."""
+
+    api: Api
+    now: float
+    alerts: Mapping[Key, Alert]  # those that are not resolved
+
+    @cached_property
+    def names(self) -> Names:
+        return Names(self.api)
+
+    @cached_property
+    def gauges(self) -> list[Gauge]:
+        active = gauges_of(self.names, self.now, active_only=True)
+        if self._alerted <= {pk for gauge in active for pk in gauge.ids}:
+            return active
+        return gauges_of(self.names, self.now)
+
+    def subject_of(self, gauge: Gauge) -> str:
+        """An alert keeps its subject when more rows turn out to be the same counter."""
+        return f"{QUOTA_SUBJECT}{min(self._alerted.intersection(gauge.ids) or gauge.ids)}"
+
+    def firing(self, rule: str, subject: str) -> Alert | None:
+        alert = self.alerts.get((rule, subject))
+        return alert if alert and alert.state == Alert.State.FIRING else None
+
+    def thresholds(self, quota: str = "", title: str = "") -> InForce:
+        return in_force(self._thresholds, quota, title)
+
+    @property
+    def longest_keep_s(self) -> float:
+        return max(self.thresholds(row.quota).keep_s for row in [Thresholds(), *self._thresholds])
+
+    def calls(self, start: float, end: float) -> QuerySet[StoredCall]:
+        return StoredCall.objects.filter(api=self.api, started_at__range=(start, end))
+
+    def live_calls(self, start: float, end: float) -> QuerySet[StoredCall]:
+        return self.calls(start, end).exclude(way_in=IMPORT)
+
+    @cached_property
+    def _thresholds(self) -> list[Thresholds]:
+        return list(Thresholds.objects.filter(api=self.api))
+
+    @cached_property
+    def _alerted(self) -> set[int]:
+        return {pk for _, subject in self.alerts if (pk := quota_id_of(subject))}

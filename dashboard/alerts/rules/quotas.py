@@ -1,0 +1,195 @@
+"""Near the limit, forecast to run out, and used up."""
+
+from collections.abc import Iterator
+from functools import partial
+
+from django.db.models import F, Min
+from django.db.models.functions import Floor
+
+from dashboard.alerts.rules.finding import IMPORT, Clear, Finding, Holds, Key, Scene
+from dashboard.analysis.grains import DAY, HOUR, MINUTE, QUARTER
+from dashboard.analysis.near_peaks import keeps_coming_near, look_back_s
+from dashboard.analysis.windows import JITTER_S
+from dashboard.incidents.outlook import clock, forecast_range, outlook
+from dashboard.storage.gauge import Gauge
+from dashboard.storage.models import Outcome, QuotaPeak, Window
+from dashboard.storage.models.alerts import Rule
+from dashboard.storage.usage import narrowed
+from dashboard.wording import duration, number, percent
+
+RESET = Clear("The quota has reset.")
+SHORTEST_DAY_S = DAY - HOUR  # when the clocks go forward
+LONGEST_CALL_S = 5 * MINUTE
+
+
+def about_quotas(scene: Scene) -> Iterator[tuple[Key, Finding]]:
+    for gauge in scene.gauges:
+        quota = _Quota(scene, gauge)
+        if quota.is_of_interest():
+            yield from quota.findings()
+
+
+def name_of(gauge: Gauge) -> str:
+    return f"{gauge.api.slug}: {gauge.title}"
+
+
+def whose(gauge: Gauge) -> str:
+    return f"the account {gauge.account}" if gauge.account else "all accounts"
+
+
+class _Quota:
+    def __init__(self, scene: Scene, gauge: Gauge) -> None:
+        self.scene, self.gauge, self.level = scene, gauge, gauge.level
+        self.subject = scene.subject_of(gauge)
+        self.limits = scene.thresholds(gauge.quota, gauge.title)
+        self.holds = partial(
+            Holds, path=gauge.get_absolute_url(), quota=gauge.quota, quota_title=gauge.title
+        )
+
+    def is_of_interest(self) -> bool:
+        """Most quotas are not, and cost no query."""
+        rules = (Rule.NEAR, Rule.FORECAST, Rule.USED_UP)
+        return (
+            any((rule, self.subject) in self.scene.alerts for rule in rules)
+            or self.level.state in ("near", "exhausted")
+            or max(self.level.share or 0, self.gauge.recent_peak or 0) >= self.limits.near_share
+        )
+
+    def findings(self) -> Iterator[tuple[Key, Finding]]:
+        length_s = self._length_s()
+        long = length_s >= HOUR - JITTER_S if self.gauge.window_s else length_s > QUARTER
+        for rule, found in (
+            (Rule.USED_UP, self._used_up(length_s)),
+            (Rule.FORECAST, self._forecast()),
+            (Rule.NEAR, self._near() if long else self._peaks()),
+        ):
+            alert = self.scene.firing(rule, self.subject)
+            if isinstance(found, Holds):
+                yield (rule, self.subject), found if alert or self._is_live() else None
+            elif alert and alert.resets_at is not None and alert.resets_at <= self.scene.now:
+                yield (rule, self.subject), RESET
+            else:
+                yield (rule, self.subject), found
+
+    def _length_s(self) -> float:
+        """Where the API does not state it, the longest that a window has been seen to stay open."""
+        if self.gauge.window_s:
+            return self.gauge.window_s
+        windows = Window.objects.filter(
+            api=self.gauge.api, reset__gte=self.scene.now - HOUR, quota__in=self.gauge.ids
+        )
+        spans = windows.values_list("reset").annotate(Min("highest_at"))
+        return max((reset - first_at for reset, first_at in spans), default=0)
+
+    def _is_live(self) -> bool:
+        """Whether the last word on it came from live traffic, and not from an import."""
+        gauge, scene = self.gauge, self.scene
+        if gauge.refusal and self.level.state == "exhausted":
+            refused = scene.live_calls(gauge.refusal.at - LONGEST_CALL_S, gauge.refusal.at)
+            return refused.filter(outcome=Outcome.REFUSED).exists()
+        asked_at = gauge.rows[0].asked_at
+        if asked_at is not None and scene.live_calls(asked_at, asked_at).exists():
+            return True
+        if gauge.limit is None:
+            return False
+        calls = scene.calls(scene.now - gauge.limit.window_s - QUARTER, scene.now + MINUTE)
+        last = narrowed(calls, gauge.calls_under(scene.names)).order_by("-started_at").first()
+        return last is not None and last.way_in != IMPORT
+
+    def _used_up(self, length_s: float) -> Finding:
+        if length_s < SHORTEST_DAY_S or self.level.state != "exhausted":
+            return self._has_room()
+        return self._standing("is used up", critical=True) if self._is_empty() else None
+
+    def _is_empty(self) -> bool:
+        """A refusal alone may mean that one call did not fit, or come from another limit."""
+        share = self.level.share
+        return self.level.state == "exhausted" and (share is None or share >= 1)
+
+    def _forecast(self) -> Finding:
+        gauge, now, forecast = self.gauge, self.scene.now, self.gauge.forecast
+        firing = self.scene.firing(Rule.FORECAST, self.subject)
+        if firing and self._is_empty():
+            return self._standing("has run out")
+        if forecast is None or forecast.verdict == "too_little_data":
+            return None
+        if forecast.all_clear:
+            return Clear("It is now forecast to last until it resets.", self.limits.keep_s)
+        if not forecast.warn and not (firing and (firing.resets_at or 0) > now):
+            return None
+        words = filter(None, [outlook(gauge, now), forecast_range(gauge, now)])
+        return self._standing(
+            "is forecast to " + ("pass its soft limit" if gauge.soft else "run out"),
+            f"{'. '.join(words)} (UTC).",
+            hold_s=self.limits.hold_s,
+        )
+
+    def _near(self) -> Finding:
+        share, forecast = self.level.share, self.gauge.forecast
+        if share is None or share < self.limits.near_share:
+            return None if self.level.state == "exhausted" else self._has_room()
+        # A busy day that will last is the false alarm that the forecast is there to avoid.
+        lasts = forecast is not None and forecast.all_clear and not self.limits.near_is_chosen
+        if lasts and not self.scene.firing(Rule.NEAR, self.subject):
+            return None
+        return self._standing("is near its limit", hold_s=self.limits.hold_s)
+
+    def _peaks(self) -> Finding:
+        """It fires on the third peak and lasts until there is none, so it cannot flap."""
+        gauge, now = self.gauge, self.scene.now
+        window_s = gauge.window_s or MINUTE
+        back_s = look_back_s(window_s)
+        peaks = QuotaPeak.objects.filter(
+            api=gauge.api,
+            grain=MINUTE,
+            at__range=(now - back_s, now),
+            quota__in=gauge.ids,
+            share__gte=self.limits.near_share,
+        )
+        shares = {
+            at: share or 0 for at, share in peaks.order_by("share").values_list("at", "share")
+        }
+        if not shares:
+            words = f"Its peak has stayed under {percent(self.limits.near_share)}"
+            return self._has_room() and Clear(f"{words} for {duration(back_s)}.")
+        if not self.scene.firing(Rule.NEAR, self.subject):
+            near = dict.fromkeys(shares, 1.0)
+            if not keeps_coming_near(near, window_s=window_s, now=now):
+                return None
+            imported = self.scene.calls(now - back_s, now).filter(way_in=IMPORT)
+            for minute in imported.values_list(Floor(F("started_at") / MINUTE)).distinct():
+                near.pop(int(minute[0]) * MINUTE, None)
+            if not keeps_coming_near(near, window_s=window_s, now=now):
+                return None
+        return self.holds(
+            title=f"{name_of(gauge)} keeps coming near its limit",
+            detail=f"In the last {duration(back_s)}, {whose(gauge)} used up to"
+            f" {percent(max(shares.values()))} of {number(self.level.limit)} {gauge.unit}.",
+        )
+
+    def _has_room(self) -> Clear | None:
+        """A reading that has run out with no word of a reset says nothing of now."""
+        row = self.gauge.rows[0]
+        refills = row.reset_at or self.gauge.window_s or row.shape in ("bucket", "concurrent")
+        if not self.gauge.in_use and not refills:
+            return None
+        return Clear("The quota has room again.", self.limits.keep_s)
+
+    def _standing(
+        self, predicate: str, more: str = "", *, hold_s: float = 0, critical: bool = False
+    ) -> Holds:
+        gauge, level = self.gauge, self.level
+        of = f" of {number(level.limit)}" if level.limit else ""
+        left = "No" if level.remaining is None else f"{number(level.remaining)}{of}"
+        sentences = [f"{left} {gauge.unit} are left for {whose(gauge)} ({gauge.basis}).", more]
+        shape = "sliding" if gauge.limit and gauge.limit.sliding else gauge.rows[0].shape
+        resets_at = level.reset_at if shape in ("fixed", "unknown") else None
+        if resets_at is not None:
+            sentences.append(f"It resets at {clock(resets_at, self.scene.now)} UTC.")
+        return self.holds(
+            title=f"{name_of(gauge)} {predicate}",
+            detail=" ".join(filter(None, sentences)),
+            hold_s=hold_s,
+            critical=critical,
+            resets_at=resets_at,
+        )

@@ -1,0 +1,85 @@
+"""Being refused. The incidents of one limit that follow each other closely are one alert."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+
+from django.db.models import Max, Min, Q
+
+from dashboard.alerts.rules.finding import Clear, Finding, Holds, Key, Scene
+from dashboard.incidents.outlook import clock
+from dashboard.storage.gauge import Gauge
+from dashboard.storage.models import LastRefusal, Outcome
+from dashboard.storage.models.alerts import Alert, Rule
+from dashboard.storage.models.incidents import Incident
+from dashboard.storage.refusals import gauge_refused
+from dashboard.storage.usage import narrowed
+from dashboard.wording import count
+
+ALWAYS_CRITICAL = ("daily", "billing")
+
+
+def incident_of(alert: Alert) -> Incident | None:
+    incident = Incident.with_merged.filter(pk=alert.incident_id or 0).first()
+    while incident and incident.merged_into:
+        incident = incident.merged_into
+    return incident
+
+
+def about_refusals(scene: Scene) -> Iterator[tuple[Key, Finding]]:
+    alerted = {
+        incident: subject
+        for (rule, subject), alert in scene.alerts.items()
+        if rule == Rule.REFUSED and (incident := incident_of(alert))
+    }
+    lately = scene.now - scene.longest_keep_s
+    current = Q(ended_at=None) | Q(holds_until__gte=lately, last_refused_at__gte=lately)
+    by_subject: dict[str, list[tuple[Incident, Gauge | None]]] = defaultdict(list)
+    for incident in {*alerted, *Incident.objects.filter(current, api=scene.api, imported=False)}:
+        gauge = _gauge_of(scene, incident)
+        limit = (incident.kind, incident.account_id, incident.endpoint_id, incident.quota)
+        own = scene.subject_of(gauge) if gauge else f"limit {' '.join(map(str, limit))}"
+        by_subject[alerted.get(incident, own)].append((incident, gauge))
+    for subject, found in by_subject.items():
+        yield (Rule.REFUSED, subject), _refused(scene, subject, found)
+
+
+def _gauge_of(scene: Scene, incident: Incident) -> Gauge | None:
+    fields = ("kind", "quota", "quota_id", "account_id", "endpoint_id")
+    run = incident.runs.order_by("-quota_id").values(*fields).first()
+    return run and gauge_refused(scene.names, scene.gauges, LastRefusal(**run))
+
+
+def _refused(scene: Scene, subject: str, found: Sequence[tuple[Incident, Gauge | None]]) -> Finding:
+    incident, gauge = max(found, key=lambda f: (f[0].ended_at is None, f[0].last_refused_at))
+    quota, title = (gauge.quota, gauge.title) if gauge else (incident.quota, incident.title)
+    limits, now = scene.thresholds(quota, title), scene.now
+    if incident.ended_at is not None and now - incident.last_refused_at >= limits.keep_s:
+        if incident.recovered:
+            return Clear("Calls are accepted again.")
+        if incident.kind == "billing":  # time cures every other kind
+            return Clear("Calls are accepted again.") if _accepted_since(scene, incident) else None
+        return Clear("The refusals have stopped, but so did the calls: recovery was not seen.")
+    live = incident.runs.filter(imported=False)
+    lasted_s = live.aggregate(span=Max("last_at") - Min("first_at"))["span"] or 0
+    critical = incident.kind in ALWAYS_CRITICAL or lasted_s >= limits.critical_s
+    if not (
+        critical or incident.refusals >= limits.refusals or scene.firing(Rule.REFUSED, subject)
+    ):
+        return None
+    account = f" for the account {incident.account}" if incident.account else ""
+    return Holds(
+        title=f"{scene.api.slug} is refusing calls: {incident.title}",
+        detail=f"{count(incident.refusals, 'call')} refused{account} since"
+        f" {clock(incident.started_at, now)} UTC.",
+        path=incident.get_absolute_url(),
+        critical=critical,
+        quota=quota,
+        quota_title=title,
+        incident_id=incident.pk,
+    )
+
+
+def _accepted_since(scene: Scene, incident: Incident) -> bool:
+    calls = scene.calls(incident.last_refused_at, scene.now).filter(outcome=Outcome.OK)
+    only = {"account": scene.names.accounts.members(incident.account)} if incident.account else {}
+    return narrowed(calls.exclude(way_in="poll"), only).exists()

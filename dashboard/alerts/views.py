@@ -1,0 +1,65 @@
+"""The Alerts page, and what a responder can do there."""
+
+import time
+
+from django.contrib import messages
+from django.core.paginator import Paginator
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import redirect, render
+from django.views.decorators.http import require_GET, require_http_methods, require_POST
+
+from dashboard.alerts.forms import SilenceForm
+from dashboard.alerts.listing import open_alerts
+from dashboard.alerts.watching import close
+from dashboard.storage.models.alerts import Alert, Channel, Silence
+from dashboard.wording import moment
+
+ALERTS_A_PAGE = 25
+
+
+@require_GET
+def alerts_page(request: HttpRequest) -> HttpResponse:
+    now = time.time()
+    rows = open_alerts(now)
+    firing = [row.alert for row in rows if row.alert.state == Alert.State.FIRING]
+    resolved = Alert.objects.filter(state=Alert.State.RESOLVED).order_by("-resolved_at", "-pk")
+    history = Paginator(resolved, ALERTS_A_PAGE).get_page(request.GET.get("page"))
+    context = {
+        "rows": rows,
+        "firing": len(firing),
+        "critical": sum(alert.critical for alert in firing),
+        "history": history,
+        "page": history.number,
+        "more": history.has_next(),
+        "silences": Silence.objects.filter(ends_at__gt=now).order_by("ends_at"),
+        "has_channels": Channel.objects.exists(),
+        "refresh_s": 3,
+    }
+    return render(request, "alerts/alerts.html", context)
+
+
+@require_http_methods(["GET", "POST"])
+def add_silence(request: HttpRequest) -> HttpResponse:
+    form = SilenceForm(request.POST or None, time.time(), request.GET.dict())
+    if not form.is_valid():
+        return render(request, "alerts/silence.html", {"form": form})
+    silence = form.save(request.user.get_username())
+    messages.success(request, f"Silenced until {moment(silence.ends_at)}.")
+    return redirect("alerts")
+
+
+@require_POST
+def end_silence(request: HttpRequest, pk: int) -> HttpResponse:
+    now = time.time()
+    Silence.objects.filter(pk=pk, ends_at__gt=now).update(ends_at=now)
+    messages.success(request, "The silence has ended. What still fires is sent now.")
+    return redirect("alerts")
+
+
+@require_POST
+def close_alert(request: HttpRequest, pk: int) -> HttpResponse:
+    if close(pk, request.user.get_username(), time.time()):
+        messages.success(request, "The alert is closed.")
+    else:
+        messages.warning(request, "That alert has data again, or has resolved by itself.")
+    return redirect("alerts")

@@ -1,0 +1,104 @@
+"""Channels, the public URL and thresholds."""
+
+import time
+
+from django.contrib import messages
+from django.forms.models import model_to_dict
+from django.http import Http404, HttpRequest, HttpResponse
+from django.shortcuts import get_object_or_404, redirect, render
+from django.urls import reverse
+from django.views.decorators.http import require_http_methods, require_POST
+
+from dashboard.alerts.channel_form import ChannelForm, PublicUrlForm
+from dashboard.alerts.composing import trial_message
+from dashboard.alerts.delivering import send_test
+from dashboard.alerts.forms import ThresholdsForm, quota_names
+from dashboard.storage.installation import public_url
+from dashboard.storage.models import Api
+from dashboard.storage.models.alerts import Channel, Thresholds
+
+DELIVERIES_SHOWN = 50
+
+
+@require_http_methods(["GET", "POST"])
+def add_channel(request: HttpRequest, sort: str) -> HttpResponse:
+    if sort not in Channel.Type.values:
+        raise Http404
+    return _channel_page(request, Channel(type=sort))
+
+
+@require_http_methods(["GET", "POST"])
+def edit_channel(request: HttpRequest, pk: int) -> HttpResponse:
+    return _channel_page(request, get_object_or_404(Channel, pk=pk))
+
+
+def _channel_page(request: HttpRequest, channel: Channel) -> HttpResponse:
+    form = ChannelForm(request.POST or None, channel, {"public_url": _own_url(request)})
+    made_secret = None
+    if form.is_valid():
+        form.save(time.time())
+        messages.success(request, f"{channel.name} is saved. Send a test to be sure of it.")
+        if not form.made_secret:
+            return redirect("channel", channel.pk)
+        form, made_secret = ChannelForm(None, channel), form.made_secret
+    log = channel.deliveries.order_by("-pk")[:DELIVERIES_SHOWN] if channel.pk else []
+    context = {"channel": channel, "form": form, "made_secret": made_secret, "deliveries": log}
+    return render(request, "alerts/channel.html", context)
+
+
+@require_POST
+def try_channel(request: HttpRequest, pk: int) -> HttpResponse:
+    channel, now = get_object_or_404(Channel, pk=pk), time.time()
+    if fault := send_test(channel, trial_message(channel, now), now):
+        messages.error(request, f"The test failed. {fault}")
+    else:
+        messages.success(request, f"{channel.name} accepted the test.")
+    return redirect("channel", pk)
+
+
+@require_POST
+def remove_channel(request: HttpRequest, pk: int) -> HttpResponse:
+    channel = get_object_or_404(Channel, pk=pk)
+    channel.delete()
+    messages.success(request, f"The channel {channel.name} is removed.")
+    return redirect(f"{reverse('settings')}#channels")
+
+
+@require_http_methods(["GET", "POST"])
+def edit_public_url(request: HttpRequest) -> HttpResponse:
+    initial = {"public_url": public_url() or _own_url(request)}
+    form = PublicUrlForm(request.POST or None, initial=initial)
+    if not form.is_valid():
+        return render(request, "alerts/public_url.html", {"form": form})
+    form.save()
+    messages.success(request, f"Links in messages lead to {public_url()}.")
+    return redirect(f"{reverse('settings')}#channels")
+
+
+def _own_url(request: HttpRequest) -> str:
+    return request.build_absolute_uri("/").rstrip("/")
+
+
+@require_http_methods(["GET", "POST"])
+def edit_thresholds(request: HttpRequest, slug: str) -> HttpResponse:
+    api = get_object_or_404(Api, slug=slug)
+    stored = api.thresholds.filter(quota=request.GET.get("quota", "")).first()
+    form = ThresholdsForm(request.POST or None, api, model_to_dict(stored) if stored else None)
+    names = quota_names(api, time.time())
+    if not form.is_valid():
+        context = {"api": api, "form": form, "quota_names": sorted(names)}
+        return render(request, "alerts/thresholds.html", context)
+    quota = form.save().quota
+    if quota and quota.lower() not in map(str.lower, names):
+        messages.warning(request, f"Saved, but {slug} has no quota named {quota} so far.")
+    else:
+        messages.success(request, "The thresholds are saved.")
+    return redirect("api-settings", slug)
+
+
+@require_POST
+def remove_thresholds(request: HttpRequest, pk: int) -> HttpResponse:
+    row = get_object_or_404(Thresholds, pk=pk)
+    row.delete()
+    messages.success(request, "Those thresholds are removed.")
+    return redirect("api-settings", row.api.slug)

@@ -1,0 +1,124 @@
+"""Applies the rules, and stores how each alert has moved."""
+
+import uuid
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict
+from typing import Any, cast
+
+from django.db import transaction
+
+from dashboard.alerts.rules import blind
+from dashboard.alerts.rules.errors import about_errors
+from dashboard.alerts.rules.finding import Clear, Finding, Holds, Key, Scene
+from dashboard.alerts.rules.lowered import about_lowered_limits
+from dashboard.alerts.rules.quotas import about_quotas
+from dashboard.alerts.rules.refusals import about_refusals
+from dashboard.analysis.alerting import Progress, State, step
+from dashboard.analysis.grains import MINUTE
+from dashboard.polls.health import failing_polls
+from dashboard.storage.models import Api
+from dashboard.storage.models.alerts import Alert, AlertGroup, Rule
+
+GATHER_S = 10
+GROUPS_APART_S = MINUTE  # so that a storm across an API's quotas makes few messages
+UNWATCHED = Clear("It is no longer watched.")
+TRAFFIC_RULES = (about_refusals, about_quotas, about_lowered_limits, about_errors)
+
+
+def watch_alerts(now: float) -> None:
+    alerts: dict[int | None, dict[Key, Alert]] = defaultdict(dict)
+    for alert in Alert.objects.filter(state__in=[Alert.State.PENDING, Alert.State.FIRING]):
+        if alert.api_id is None and (alert.rule, alert.subject) != blind.INVALID:
+            _move(None, (alert.rule, alert.subject), alert, UNWATCHED, now)
+        else:
+            alerts[alert.api_id][alert.rule, alert.subject] = alert
+    polls: dict[Api, list[str]] = defaultdict(list)
+    for api, problem in failing_polls(now):
+        polls[api].append(problem)
+
+    _apply(None, alerts[None], dict(blind.about_invalid_batches(now)), now)
+    faults = []
+    for api in Api.objects.all():
+        try:
+            findings = (
+                {} if api.archived else _findings(Scene(api, now, alerts[api.pk]), polls[api])
+            )
+            _apply(api, alerts[api.pk], findings, now)
+        except Exception as fault:  # one API's fault must not cost the others their alerts
+            faults.append(fault)
+    if faults:
+        raise faults[0]
+
+
+def _findings(scene: Scene, failing: Sequence[str]) -> dict[Key, Finding]:
+    sight = dict(blind.about_sight(scene, failing))
+    traffic = {key: found for rule in TRAFFIC_RULES for key, found in rule(scene)}
+    calls_come = (scene.api.last_call_at or 0) > scene.now - MINUTE
+    if isinstance(sight[blind.DROPPED], Holds) or (
+        isinstance(sight[blind.SILENT], Holds) and not calls_come
+    ):  # what looks like calm is missing data
+        traffic = {key: None if isinstance(f, Clear) else f for key, f in traffic.items()}
+    return sight | traffic
+
+
+def _apply(
+    api: Api | None, alerts: Mapping[Key, Alert], findings: Mapping[Key, Finding], now: float
+) -> None:
+    for key, finding in (dict.fromkeys(alerts, UNWATCHED) | dict(findings)).items():
+        _move(api, key, alerts.get(key), finding, now)
+
+
+def _move(api: Api | None, key: Key, alert: Alert | None, finding: Finding, now: float) -> None:
+    before = (
+        Progress(cast(State, alert.state), alert.started_at, alert.clear_since) if alert else None
+    )
+    after = step(
+        before,
+        None if finding is None else isinstance(finding, Holds),
+        now,
+        hold_s=finding.hold_s if isinstance(finding, Holds) else 0,
+        keep_s=finding.keep_s if isinstance(finding, Clear) else 0,
+    )
+    if after is None:
+        if alert:
+            alert.delete()
+        return
+    # A silent collector is missing data by its nature, and so can be closed by hand.
+    no_data = finding is None or (key[0] == Rule.SILENT and isinstance(finding, Holds))
+    values: dict[str, Any] = asdict(after) | {"no_data": no_data}
+    if isinstance(finding, Holds):
+        values |= asdict(finding) | {"critical": finding.critical or bool(alert and alert.critical)}
+        del values["hold_s"]
+    elif finding and after.state == "resolved":
+        values |= {"ending": finding.ending, "resolved_at": now}
+    if alert and all(getattr(alert, name) == value for name, value in values.items()):
+        return
+    with transaction.atomic():
+        if after.state == "firing" and not (alert and alert.group_id):
+            values |= {"fired_at": now, "group": _group_for(api, key, now)}
+        if alert is None:
+            Alert.objects.create(api=api, rule=key[0], subject=key[1], **values)
+        else:  # unless someone has closed it meanwhile
+            Alert.objects.filter(pk=alert.pk, state=alert.state).update(**values)
+
+
+def _group_for(api: Api | None, key: Key, now: float) -> AlertGroup:
+    """That of a firing alert on the same subject, or else one that is still gathering."""
+    rule, subject = key
+    related = Alert.objects.filter(api=api, subject=subject, state=Alert.State.FIRING)
+    if group := AlertGroup.objects.filter(alerts__in=related).first():
+        return group
+    topic = api.slug if api and rule not in blind.BLIND_RULES else ""
+    last = AlertGroup.objects.filter(topic=topic).last()
+    if last and last.due_at > now and last.closed_at is None:
+        return last
+    due_at = max(now + GATHER_S, min(now, last.due_at) + GROUPS_APART_S if last else 0)
+    return AlertGroup.objects.create(key=uuid.uuid4().hex, topic=topic, due_at=due_at)
+
+
+def close(alert_id: int, who: str, now: float) -> bool:
+    """End an alert that has no data to end it."""
+    stuck = Alert.objects.filter(pk=alert_id, state=Alert.State.FIRING, no_data=True)
+    ending = f"{who} closed it, with no data to say that it was over."
+    return bool(stuck.update(state=Alert.State.RESOLVED, resolved_at=now, ending=ending))

@@ -1,0 +1,115 @@
+import pytest
+
+from dashboard.storage.models.alerts import Channel, Silence
+from tests.support.alerts import (
+    HOUR,
+    MINUTE,
+    add_channel,
+    check,
+    firing,
+    queued,
+    refuse,
+    send,
+    told,
+)
+from tests.support.recording import T0, add_api, quota_headers
+
+pytestmark = pytest.mark.django_db
+
+
+@pytest.fixture
+def api():
+    add_channel()
+    return add_api()
+
+
+def silence(until_s, **scope):
+    Silence.objects.create(ends_at=T0 + until_s, reason="a backfill", author="admin", **scope)
+
+
+def test_a_storm_across_many_limits_is_one_message(api):
+    for account in range(20):
+        refuse(api, account / 4, token=str(account))
+        check(account / 4 + 0.1)
+    check(12, 100)
+    (message,) = queued()
+    assert len(message["alerts"]) == 20
+    assert message["title"].endswith(", and 19 more")
+
+
+def test_a_warning_and_the_refusals_that_follow_are_one_story(api):
+    add_channel("pager", critical_only=True)
+    send(api, 0, headers=quota_headers(5000, 100, T0 + HOUR))
+    check(1, 125, 140)
+    for second in range(600, 1000, 50):
+        send(api, second, "/items", 429, quota_headers(5000, 0, T0 + HOUR))
+        check(second + 1)
+        assert told() == ["warning", "critical"][: 1 + (second >= 900)]
+    assert [alert["rule"] for alert in queued()[1]["alerts"]] == ["refused", "near"]
+    send(api, HOUR + 1, headers=quota_headers(5000, 4999, T0 + 2 * HOUR))
+    check(HOUR + 2)
+    first, second, end = queued()
+    assert end["resolves"] == [first["id"], second["id"]]
+    assert told("pager") == ["critical", "resolved"]
+
+
+def test_channels_get_their_own_apis(api):
+    add_channel("other", apis=["other"])
+    refuse(api, 0)
+    check(1, 12, HOUR)
+    assert (told(), told("other")) == (["warning", "resolved"], [])
+
+
+def test_a_resolve_goes_where_the_firing_went_though_the_routes_change(api):
+    refuse(api, 0)
+    check(1, 12)
+    add_channel("late", apis=["other"])
+    Channel.objects.filter(name="chat").update(apis=["other"])
+    check(20)
+    assert told() == ["warning"]
+    check(HOUR)
+    assert (told(), told("late")) == (["warning", "resolved"], [])
+
+
+@pytest.mark.parametrize(
+    ("scope", "hushed"),
+    [
+        ({}, True),
+        ({"rule": "refused"}, True),
+        ({"rule": "near"}, False),
+        ({"quota": "CORE"}, True),
+        ({"quota": "search"}, False),
+    ],
+)
+def test_a_silence_holds_back_its_scope_until_it_ends(api, scope, hushed):
+    silence(MINUTE, api=api, **scope)
+    send(api, 0, "/items", 429, quota_headers(50, 0, T0 + 30, resource="core"))
+    check(1, 12, 59)
+    assert (firing(), told()) == (["refused"], [] if hushed else ["warning"])
+    check(61, 70)
+    assert told() == ["warning"]
+
+
+def test_an_alert_that_comes_and_goes_within_a_silence_sends_nothing(api):
+    silence(2 * HOUR)
+    refuse(api, 0)
+    check(1, 12, HOUR, 3 * HOUR)
+    assert told() == []
+
+
+@pytest.mark.parametrize(("until_s", "again"), [(MINUTE, ["warning"]), (2 * HOUR, [])])
+def test_silencing_what_was_told_neither_resolves_it_nor_loses_its_end(api, until_s, again):
+    refuse(api, 0)
+    check(1, 12)
+    silence(until_s)
+    check(30)
+    assert told() == ["warning"]
+    check(61, 70, HOUR)
+    assert told() == ["warning", *again, "resolved"]
+
+
+def test_a_fault_in_explaining_still_sends_the_alert(api, monkeypatch):
+    monkeypatch.setattr("dashboard.alerts.composing.tell", lambda *_: 1 / 0)
+    refuse(api, 0)
+    check(1, 12)
+    assert queued()[0]["alerts"][0]["sentences"][0].startswith("1 call refused")
