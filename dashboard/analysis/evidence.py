@@ -61,6 +61,7 @@ class Burst(Struct, frozen=True, kw_only=True):
 
 
 class Evidence(Struct, frozen=True, kw_only=True):
+    which: str  # the quota's name and scope, where its kind does not say enough
     size: float | None
     unit: str
     window_s: float | None

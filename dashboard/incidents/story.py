@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from django.db.models import Sum
 
-from dashboard.analysis.evidence import Evidence, Spender
+from dashboard.analysis.evidence import Conduct, Evidence, Spender
 from dashboard.analysis.grains import HOUR, MINUTE, QUARTER
 from dashboard.analysis.spending import cause_of
 from dashboard.incidents.outlook import clock
@@ -20,6 +20,16 @@ from dashboard.wording import ahead, count, duration, local, moment, number, per
 
 UNSEEN_TOLD = 0.05  # of the use; any less may be rounding, or calls still in flight
 WAITING_IS_NO_CURE = ("billing", "too_large")
+LIMIT_NAMES = {
+    "requests": "rate limit",
+    "daily": "daily limit",
+    "complexity": "complexity limit",
+    "tokens": "token limit",
+    "concurrency": "concurrency limit",
+    "ip": "IP limit",
+    "secondary": "burst limit",
+}
+CLIENTS_TOLD = 3  # of those that misbehave
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -66,9 +76,10 @@ def _limit(names: Names, incident: Incident, evidence: Evidence) -> str:
         return f"{api} refused calls{where} for {whose}, as each was too large."
     if incident.kind == "ip":
         whose = "all accounts behind one address"
+    name = LIMIT_NAMES[incident.kind] + (f" ({evidence.which})" if evidence.which else "")
     if allowed := allowance(evidence, incident.kind):
-        return f"{api} allows {allowed}{where} for {whose}."
-    return f"{api} refused calls{where} for {whose}, and did not say how large the limit is."
+        return f"Calls hit {api}'s {name}: {allowed}{where} for {whose}."
+    return f"Calls hit {api}'s {name}{where} for {whose}. The API did not say how large it is."
 
 
 def _lifts(incident: Incident, now: float) -> str:
@@ -149,36 +160,43 @@ def _refused(by_client: Counter[Name]) -> str:
 
 
 def _behaviour(names: Names, evidence: Evidence) -> Iterator[str]:
+    """An entry for each client that did something wrong, the worst first."""
     if evidence.oldest_call_at is None:
         yield "How clients behaved is not known: the calls of that time are no longer kept."
         return
-    for one in sorted(evidence.conduct, key=lambda one: -one.early_retries):
-        client = names.clients[one.client]
-        if one.early_retries:
-            yield (
-                f"{client} retried early {count(one.early_retries, 'time')}: typically after"
-                f" {duration(one.retried_after_s)}, when told to wait"
-                f" {duration(one.told_to_wait_s)}."
-            )
-        if one.unpaced_retries:
-            yield (
-                f"{client} did not back off after a 5xx: it retried"
-                f" {count(one.unpaced_retries, 'time')}, {duration(one.unpaced_gap_s)} apart."
-            )
-        if one.failed_in_a_row:
-            yield f"{client} kept trying through {one.failed_in_a_row:,} failures in a row."
     if not any(one.early_retries for one in evidence.conduct):
         yield (
             "No client retried before its wait ran out."
             if evidence.waits_stated
             else "The API stated no wait, so no retry counts as early."
         )
+    worst_first = sorted(evidence.conduct, key=lambda one: -one.early_retries)
+    deeds = {one.client: list(_faults(one)) for one in worst_first[:CLIENTS_TOLD]}
     if burst := evidence.burst:
-        yield (
-            f"{names.clients[burst.client]} sent {count(burst.calls, 'call')} in"
-            f" {duration(burst.span_s)}. Spread out, all its {burst.all_calls:,} would have fit"
-            f" in about {duration(burst.fits_s)}."
+        deeds.setdefault(burst.client, []).append(
+            f"sent {count(burst.calls, 'call')} in {duration(burst.span_s)}. Spread out, all its"
+            f" {burst.all_calls:,} would have fit in about {duration(burst.fits_s)}."
         )
+    for client, done in deeds.items():
+        yield f"{names.clients[client]} " + " It ".join(done)
+    if others := [str(names.clients[one.client]) for one in worst_first[CLIENTS_TOLD:]]:
+        yield f"{listed(others)} also retried too soon or too often."
     if evidence.judged_until is not None:
         until = moment(evidence.judged_until, seconds=True)
         yield f"There were too many calls to judge those after {until}."
+
+
+def _faults(conduct: Conduct) -> Iterator[str]:
+    if conduct.early_retries:
+        yield (
+            f"retried early {count(conduct.early_retries, 'time')}: typically after"
+            f" {duration(conduct.retried_after_s)}, when told to wait"
+            f" {duration(conduct.told_to_wait_s)}."
+        )
+    if conduct.unpaced_retries:
+        yield (
+            f"did not back off after a 5xx, retrying {count(conduct.unpaced_retries, 'time')},"
+            f" {duration(conduct.unpaced_gap_s)} apart."
+        )
+    if conduct.failed_in_a_row:
+        yield f"kept trying through {conduct.failed_in_a_row:,} failures in a row."

@@ -13,14 +13,14 @@ from django.views.decorators.http import require_GET, require_http_methods, requ
 from collector.call import Kind
 from dashboard.analysis.evidence import Evidence, Spender
 from dashboard.analysis.grains import MINUTE, QUARTER
-from dashboard.analysis.period import Period, make_period
+from dashboard.analysis.period import make_period
 from dashboard.incidents.remedies import MAKERS_CLIENTS
 from dashboard.incidents.story import refusals_by, tell
 from dashboard.incidents.summary import markdown
-from dashboard.pages.charts import Chart, quota_chart, traffic_chart
+from dashboard.pages.charts import quota_chart, traffic_chart
 from dashboard.pages.ranges import range_query
 from dashboard.recording.evidence import evidence_of
-from dashboard.recording.retention import CALLS_KEPT_S
+from dashboard.recording.retention import CALLS_KEPT_S, MINUTES_KEPT_S
 from dashboard.storage.aliases import Names
 from dashboard.storage.coverage import gaps_between
 from dashboard.storage.gauge import calls_under
@@ -147,12 +147,11 @@ def _chart(
     api = names.api
     gauges = gauges_of(names, now) if evidence.quota_id else []
     gauge = next((gauge for gauge in gauges if evidence.quota_id in gauge.ids), None)
-    finest = QUARTER if span[0] < now - CALLS_KEPT_S else MINUTE
-    period: Period = make_period(
-        *span, timezone.get_current_timezone(), gauge.finest_grain if gauge else finest
-    )
+    finest = gauge.finest_grain if gauge else MINUTE
+    if (incident.evidence_at or now) < now - (MINUTES_KEPT_S if gauge else CALLS_KEPT_S):
+        finest = QUARTER
+    period = make_period(*span, timezone.get_current_timezone(), finest)
     gaps = gaps_between(api, period.start, period.end, now)
-    chart: Chart
     if gauge:
         chart = quota_chart(period, gauge, peak_series(names, gauge, period), gaps)
     else:

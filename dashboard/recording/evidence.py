@@ -116,6 +116,7 @@ def _gather(names: Names, limit: RefusingLimit, incident: Incident) -> Evidence:
         burst = find_burst(spending.calls, rest, size=size, window_s=limit.window_s)
     usual = _usual(names, limit, since, until) if spends else []
     return Evidence(
+        which=limit.which,
         size=size,
         unit=unit,
         window_s=limit.window_s,

@@ -82,6 +82,9 @@ def record_har(file: BinaryIO, survey: Survey, progress: Progress, now: float) -
     _record_waiting(waiting, imported, now)
     for api in imported.new:
         Coverage.objects.create(api=api, sender="import", start=survey.first_at, end=survey.last_at)
+        # A running watcher has gone over the calls without knowing which time they cover.
+        during = api.incidents.filter(started_at__range=(survey.first_at, survey.last_at))
+        during.update(evidence_stale=True)
     watch(now)
     return imported
 

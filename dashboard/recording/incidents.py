@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from math import inf
 from typing import Any
 
 from django.db import transaction
@@ -14,12 +15,12 @@ from dashboard.analysis.grains import DAY
 from dashboard.analysis.incidents import Watch, overlapping, watch_after
 from dashboard.recording.refusal_runs import join_runs, new_runs
 from dashboard.storage.aliases import Names
-from dashboard.storage.models import Api, Outcome
+from dashboard.storage.models import Api, Outcome, StoredCall
 from dashboard.storage.models.incidents import Incident, IncidentNote, RefusalRun
 from dashboard.storage.refusing import RefusingLimit, RefusingLimits, unpack
-from dashboard.storage.usage import calls_between, narrowed
+from dashboard.storage.usage import narrowed
 
-CALLS_AT_ONCE = 200  # when looking for one that was accepted
+CALLS_AT_ONCE = 20  # at first, when looking for one that was accepted
 
 
 @dataclass(slots=True)
@@ -96,7 +97,7 @@ def _find_recoveries(names: Names, runs: Iterable[_Run], start: float, end: floa
             wanted[run.limit.key, run.limit.ids].append((after, run))
     for alike in wanted.values():
         until = max(run.holds_until for _, run in alike)
-        found = float("-inf")
+        found = -inf
         for after, run in sorted(alike, key=lambda pair: pair[0]):
             if found < after:
                 found = _first_accepted(names, run.limit, after, until)
@@ -106,12 +107,18 @@ def _find_recoveries(names: Names, runs: Iterable[_Run], start: float, end: floa
 
 def _first_accepted(names: Names, limit: RefusingLimit, start: float, end: float) -> float:
     """Infinity if there is none. A poll proves nothing, as an API may always let those through."""
-    calls = calls_between(names.api, start, end).filter(outcome=Outcome.OK).exclude(way_in="poll")
-    rows = narrowed(calls, limit.only(names)).order_by("started_at")
-    for at, readings in rows.values_list("started_at", "readings").iterator(CALLS_AT_ONCE):
-        if limit.holds(unpack(readings)):
-            return float(at)
-    return float("inf")
+    accepted = StoredCall.objects.filter(api=names.api, outcome=Outcome.OK).exclude(way_in="poll")
+    rows = narrowed(accepted, limit.only(names)).order_by("started_at")
+    at_once = CALLS_AT_ONCE
+    while True:
+        span = rows.filter(started_at__gte=start, started_at__lt=end)
+        calls: list[tuple[float, bytes]] = list(
+            span.values_list("started_at", "readings")[:at_once]
+        )
+        found = next((at for at, readings in calls if limit.holds(unpack(readings))), inf)
+        if found < inf or len(calls) < at_once:
+            return found
+        start, at_once = calls[-1][0], 2 * at_once  # it grows, as many calls may share one time
 
 
 def _save(
@@ -180,7 +187,7 @@ def _update(incident: Incident, facts: dict[str, Any], touched: bool) -> None:
         setattr(incident, name, facts[name])
     if incident.pk is None:
         incident.save()
-    elif changed or touched:
+    elif changed or (touched and not incident.evidence_stale):
         incident.evidence_stale = True
         incident.save(update_fields=[*changed, "evidence_stale"])
 

@@ -99,7 +99,7 @@ def _refusals(
     ):
         quotas[kind, account, endpoint].append((quota, quota_id))
     whose = ("started_at", "account", "endpoint", "client")
-    rows = iter(list(failed.order_by("started_at").values_list("pk", "kind", "wait_s", *whose)))
+    rows = failed.order_by("started_at").values_list("pk", "kind", "wait_s", *whose).iterator()
     while chunk := list(islice(rows, REFUSALS_AT_ONCE)):
         calls = StoredCall.objects.filter(
             api=api, started_at__range=(chunk[0][3], chunk[-1][3]), outcome=Outcome.REFUSED

@@ -34,6 +34,10 @@ def gauges_of(names: Names, now: float, *, active_only: bool = False) -> list[Ga
     if active_only:
         longest_s = max([DAY, *(limit.window_s + DAY for limit in limits.values())])
         lately = Q(last_at__gt=now - DAY - HOUR) | Q(reset_at__gt=now)
+        # A polled figure is carried forward however old it is.
+        lately |= Q(
+            counted=False, quota__in=[q for q, limit in limits.items() if not limit.sliding]
+        )
         rows = rows.filter(lately | Q(counted=True, last_at__gt=now - longest_s))
     ordered = sorted(rows, key=lambda row: (-(row.read_at or 0), row.remaining or 0))
 

@@ -4,7 +4,8 @@ from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from django.db.models import Max, Q, Sum
+from django.db.models import Count, F, Max, Q, Sum
+from django.db.models.functions import Floor
 
 from collector.providers import GENERAL
 from dashboard.analysis.grains import MINUTE, QUARTER, ceil_to, coarsest_grain, cover, floor_to
@@ -14,8 +15,16 @@ from dashboard.storage.aliases import Names
 from dashboard.storage.counted import owner_of
 from dashboard.storage.coverage import calls_in_flight
 from dashboard.storage.gauge import Gauge
-from dashboard.storage.models import OTHER, Client, Endpoint, QuotaPeak, QuotaSpend, Usage
-from dashboard.storage.usage import Only, narrowed, usage_by, usage_series
+from dashboard.storage.models import (
+    OTHER,
+    Client,
+    Endpoint,
+    FailedCall,
+    QuotaPeak,
+    QuotaSpend,
+    Usage,
+)
+from dashboard.storage.usage import Only, narrowed, usage_by
 from dashboard.storage.windows import windows_between
 
 
@@ -61,12 +70,29 @@ def peak_series(names: Names, gauge: Gauge, period: Period) -> list[Peak]:
         bar.low_limit = min(_known(bar.low_limit, row.low_limit), default=None)
         bar.high_limit = max(_known(bar.high_limit, row.high_limit), default=None)
         bar.refused += row.refused
-    if gauge.limit:
-        for bar, totals in zip(
-            bars, usage_series(gauge.api, period, gauge.calls_under(names)), strict=True
-        ):
-            bar.refused = totals.refused
+    if gauge.limit or gauge.also_counted:
+        for bar, refused in zip(bars, _counted_refusals(names, gauge, period), strict=True):
+            bar.refused = refused
     return bars
+
+
+def _counted_refusals(names: Names, gauge: Gauge, period: Period) -> list[int]:
+    """In each bar. A response cannot name the admin's limit, so a plain 429 may be that one's."""
+    published = any(limit.quota == gauge.quota for limit in names.api.provider.limits)
+    refusals = FailedCall.objects.filter(
+        api=names.api,
+        kind__in=[gauge.kind] if published else [gauge.kind, "requests"],
+        started_at__gte=period.start,
+        started_at__lt=period.end,
+    )
+    grain = coarsest_grain(period.edges)
+    buckets = narrowed(refusals, gauge.calls_under(names)).values_list(
+        Floor(F("started_at") / grain)
+    )
+    counts = [0] * period.bars
+    for bucket, calls in buckets.annotate(Count("pk")):
+        counts[period.bar_of(bucket * grain)] += calls
+    return counts
 
 
 def peak_shares(gauges: Iterable[Gauge], start: float, end: float) -> dict[Gauge, float]:

@@ -60,10 +60,13 @@ class RefusingLimit:
         return stated or (self.limit.window_s if self.limit else None)
 
     @property
-    def title(self) -> str:
+    def which(self) -> str:
         says_more = self.quota not in (PLAIN_QUOTA, self.kind) and "calls" not in self.quota
-        parts = [self.quota if says_more else "", self.scope, str(self.endpoint or "")]
-        what = ", ".join(filter(None, parts))
+        return ", ".join(filter(None, (self.quota if says_more else "", self.scope)))
+
+    @property
+    def title(self) -> str:
+        what = ", ".join(filter(None, (self.which, str(self.endpoint or ""))))
         return f"{kind_name(self.kind)}: {what}" if what else kind_name(self.kind)
 
     def only(self, names: Names) -> Only:

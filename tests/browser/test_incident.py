@@ -1,0 +1,39 @@
+from playwright.sync_api import expect
+
+from tests.support.browser import PHONE
+from tests.support.recording import T0, entry, har, quota_headers
+
+ROWS = "https://api.copera.ai/public/v1/board/66f1a2b3c4d5e6f708192a3b/table/66f1a2b3c4d5e6f708192c4d/rows"
+START = T0 - 5 * 365 * 86_400
+
+
+def test_an_imported_incident_is_answered_on_a_phones_first_screen(installation, visitor, tmp_path):
+    burst = [entry(ROWS, 200, quota_headers(50, 49 - n, 60), START + n / 10) for n in range(50)]
+    retries = [
+        entry(ROWS, 429, quota_headers(50, 0, 60 - at) | {"retry-after": str(60 - at)}, START + at)
+        for at in range(6, 40, 2)
+    ]
+    (tmp_path / "calls.har").write_bytes(har(*burst, *retries))
+    installation.run("import", str(tmp_path / "calls.har"))
+    page = visitor.create_admin(installation.serve(), viewport=PHONE)
+    page.get_by_role("link", name="429 history").click()
+    page.locator(".incident-row").click()
+
+    expect(page.locator("h1")).to_contain_text("50 calls a minute")
+    expect(page.locator("#lifts")).to_contain_text("Recovery not seen")
+    expect(page.locator("#behaviour")).to_contain_text("retried early 16 times")
+    expect(page.locator("#remedy")).to_contain_text("1.2 s apart")
+    expect(page.locator("#remedy")).to_be_in_viewport(ratio=1)
+    expect(page.locator("#incident-chart .bars").first).to_be_attached()
+    assert page.evaluate("document.documentElement.scrollWidth") <= PHONE["width"]
+
+    page.get_by_role("button", name="Acknowledge").click()
+    expect(page.locator("#acknowledged")).to_contain_text("Acknowledged by admin")
+    page.get_by_label("Add a note").fill("Slowed the job")
+    page.get_by_role("button", name="Save the note").click()
+    expect(page.locator(".note")).to_contain_text("Slowed the job")
+    page.context.grant_permissions(["clipboard-read", "clipboard-write"])
+    page.get_by_text("Markdown summary").click()
+    page.get_by_role("button", name="Copy").click()
+    expect(page.get_by_role("button", name="Copied")).to_be_visible()
+    assert "admin: Slowed the job" in page.evaluate("navigator.clipboard.readText()")

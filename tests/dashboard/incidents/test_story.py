@@ -1,0 +1,203 @@
+from collections import defaultdict
+
+import pytest
+from django.utils.html import escape
+
+from dashboard.commands.demo_run import record_history
+from dashboard.demo.copera import CoperaStandIn
+from dashboard.demo.history import MONDAY_PLAN
+from dashboard.demo.monday import MondayStandIn
+from dashboard.demo.story import Story
+from dashboard.incidents.jobs import tend_incidents
+from dashboard.incidents.story import tell
+from dashboard.recording import evidence
+from dashboard.recording.retention import prune
+from dashboard.recording.watcher import watch_again
+from dashboard.storage.models import Client, Coverage, FailedCall, StoredCall
+from dashboard.storage.models.incidents import Incident
+from tests.support.incidents import (
+    GRAPHQL,
+    accepted,
+    monday_refused,
+    plain,
+    refused,
+    spending,
+    told,
+)
+from tests.support.recording import T0, add_api, call, quota_headers, record
+
+pytestmark = pytest.mark.django_db
+
+DAY = 86_400
+COPERA = ("copera", "https://api.copera.ai/public/v1")
+BOARDS = "/board/list-boards"
+
+
+def burst_at_copera(lefts=range(49, -1, -1)):
+    api = add_api(*COPERA)
+    empty = quota_headers(50, 0, T0 + 60)
+    record(
+        api,
+        *spending(api, BOARDS, 50, lefts, client="sync"),
+        refused(api, 10, BOARDS, 50, empty, client="web", headers_s=0),
+    )
+    return api
+
+
+def test_it_tells_who_spent_the_quota_and_who_was_refused():
+    burst_at_copera()
+    story = told(20)
+    assert story.limit.startswith(
+        "Calls hit api's rate limit: 50 calls a minute on GET /board/list-"
+    )
+    assert plain(story.lifts) == "It lifts in 40 s, at 10:01:00."
+    assert story.top_spender == "sync spent 100% of it, in 50 calls."
+    assert story.refused == "web (1 call) was refused."
+    assert [plain(sentence) for sentence in story.behaviour] == [
+        "No client retried before its wait ran out.",
+        "sync sent 50 calls in 5 s. Spread out, all its 50 would have fit in about 60 s.",
+    ]
+    assert plain(story.remedy) == "Space sync's calls 1.2 s apart."
+    assert "not confirmed" in told(61).lifts
+
+
+def test_use_that_we_did_not_see_is_not_blamed_on_our_clients():
+    burst_at_copera(lefts=[40, 20, 0])
+    story = told(20)
+    assert story.top_spender == (
+        "sync spent 6% of it, in 3 calls. At least 47 calls went on use that we did not see."
+    )
+    assert story.remedy.startswith("Find what else spends this limit")
+
+
+def test_a_lone_refusal_says_what_is_not_known():
+    api = add_api()
+    record(api, refused(api, 0))
+    story = told(1)
+    assert "did not say how large it is" in story.limit
+    assert story.lifts.startswith("The API did not say when it lifts.")
+    assert story.remedy == api.provider.advice("requests").text
+
+
+def test_it_names_which_of_an_apis_quotas_refused():
+    api = add_api("github", slug="github")
+    record(api, refused(api, 0, headers=quota_headers(30, 0, T0 + 20, resource="search")))
+    assert told(1).limit.startswith("Calls hit github's rate limit (search): 30 calls a minute for")
+
+
+def test_the_cause_is_the_client_above_its_usual_pace():
+    api = add_api("monday", plan="trial")
+    Coverage.objects.create(api=api, sender="proxy", start=T0 - 4 * DAY, end=T0)
+    for days in range(4):
+        record(api, *[accepted(api, -days * DAY - 7200, "/v2", client="web", **GRAPHQL)] * 120)
+    record(
+        api,
+        *[accepted(api, -60, "/v2", client="backfill", **GRAPHQL)] * 80,
+        monday_refused(api, 0, "DAILY_LIMIT_EXCEEDED", 14 * 3600, client="web"),
+    )
+    story = told(1)
+    assert story.top_spender == (
+        "backfill spent 39% of it, in 80 calls, mostly query Me. By then it has usually made none."
+        " web spent more, but is nearer its usual pace."
+    )
+    assert story.remedy.startswith("Pause backfill until the limit lifts")
+
+
+def test_costs_that_monday_did_not_state_are_worked_out_from_the_budget():
+    api = add_api("monday")
+
+    def query(at, name, left, client):
+        headers = {
+            "ratelimit-policy": '"complexityMinute";q=1000;w=60',
+            "ratelimit": f'"complexityMinute";r={left};t={60 - at}',
+        }
+        body = {"query": f"query {name} {{ me {{ id }} }}"}
+        return accepted(
+            api, at, "/v2", headers=headers, client=client, method="POST", request_body=body
+        )
+
+    cheap = [query(at, "Cheap", 990 - 10 * at, "web") for at in range(10)]
+    costly = [query(10, "Costly", 500, "sync"), query(11, "Costly", 100, "sync")]
+    headers = {
+        "ratelimit-policy": '"complexityMinute";q=1000;w=60',
+        "ratelimit": '"complexityMinute";r=100;t=48',
+    }
+    refusal = monday_refused(api, 12, "COMPLEXITY_BUDGET_EXHAUSTED", 48, headers=headers)
+    record(api, *cheap, *costly, refusal)
+    story = told(13)
+    assert story.top_spender == "sync spent about 88% of it, in 2 calls, mostly query Costly."
+    assert plain(story.remedy).startswith(
+        "query Costly costs about 400 points, so a window has room for 2 such calls."
+        " Space them 30 s apart"
+    )
+
+
+def test_costs_that_cannot_be_known_are_not_made_up():
+    api = add_api("openai")
+
+    def headers(left):
+        return {"x-ratelimit-limit-tokens": "900", "x-ratelimit-remaining-tokens": str(left)}
+
+    record(api, accepted(api, 0, headers=headers(500)), refused(api, 1, headers=headers(0)))
+    assert told(2).top_spender.endswith("The API did not say what each cost.")
+
+
+def test_waiting_does_not_cure_billing():
+    api = add_api("openai")
+    body = {"error": {"code": "insufficient_quota", "message": "No credit is left."}}
+    record(api, call(api, status=429, body=body))
+    story = told(1)
+    assert story.lifts == "Waiting will not help."
+    assert story.remedy.startswith("Add credit")
+
+
+def test_the_evidence_outlives_the_calls_and_follows_a_new_name():
+    api = burst_at_copera()
+    tend_incidents(T0 + DAY)
+    before = told(DAY)
+    prune(T0 + 500 * DAY)
+    assert (StoredCall.objects.count(), FailedCall.objects.count()) == (0, 0)
+    watch_again(api, T0 + 500 * DAY)
+    assert told(DAY) == before
+    Client.objects.filter(name="sync").update(label="Nightly")
+    assert told(DAY).top_spender.startswith("Nightly spent 100%")
+
+
+def test_the_job_adds_what_came_since_the_evidence_was_gathered():
+    api = burst_at_copera()
+    record(api, refused(api, 12, BOARDS, 48, client="web"), now=T0 + 1)
+    tend_incidents(T0 + 20)
+    assert plain(told(20).behaviour[0]) == (
+        "web retried early 1 time: typically after 2 s, when told to wait 50 s."
+    )
+
+
+def test_it_says_when_there_were_too_many_calls_to_judge(monkeypatch):
+    monkeypatch.setattr(evidence, "MAX_CALLS", 5)
+    api = add_api()
+    record(api, *(refused(api, at) for at in range(9)))
+    assert told(9).behaviour[-1].endswith("10:00:04.")
+
+
+def test_each_of_the_demos_incidents_names_its_true_cause_and_who_retries_early(admin_client):
+    add_api(*COPERA, slug="copera")
+    add_api("monday", "https://api.monday.com", slug="monday", plan=MONDAY_PLAN)
+    start = T0 - 20 * DAY  # back to the last sort of trouble
+    record_history(CoperaStandIn(), MondayStandIn(MONDAY_PLAN), start, T0)
+    episodes = Story(start, T0).episodes
+    found = defaultdict(list)
+    for incident in Incident.objects.all():
+        before = [e for e in episodes if e.api == incident.api.slug and e.at <= incident.started_at]
+        episode = max(before, key=lambda episode: episode.at)
+        found[episode.at].append(incident.kind)
+        story = tell(incident, T0)
+        assert story.top_spender.startswith(f"{episode.cause} ")
+        assert "did not see" not in story.top_spender
+        early = {line.split()[0] for line in story.behaviour if "retried early" in line}
+        hasty = {episode.cause} & {"legacy-importer", "load-test"}
+        assert early == (set() if incident.kind == "too_large" else hasty)
+        page = admin_client.get(incident.get_absolute_url())
+        assert escape(story.top_spender) in page.text
+    assert all(found[episode.at].count(episode.kind) == 1 for episode in episodes)
+    monday = set(Incident.objects.filter(api__slug="monday").values_list("kind", flat=True))
+    assert monday >= {"complexity", "daily", "requests", "concurrency", "ip"}
