@@ -57,7 +57,7 @@ def describe_cost(poll: Poll) -> str:
     if not known:
         return f"{calls}, which spend no quota."
     dearest = max(known, key=lambda charge: charge.share(interval_s))
-    share = f"{dearest.share(interval_s):.2%}".replace(".00%", "%")
+    share = f"{dearest.share(interval_s):,.2%}".replace(".00%", "%")
     cost = f"{number(dearest.cost * DAY / interval_s)} {dearest.unit}"
     counted = "" if (dearest.cost, dearest.unit) == (1, "calls") else f" that count as {cost}"
     guess = "" if dearest.window_s else f", if its window is {duration(ASSUMED_WINDOW_S)}"

@@ -65,7 +65,7 @@ class PollForm(forms.Form):
         widget=forms.PasswordInput({"autocomplete": "new-password"}),
     )
     send_as = _text(
-        "Send it as", "“Authorization: Bearer” if empty. Or X-Api-Key, or ?api_key in the query."
+        "Send it as", "Such as X-Api-Key, or ?api_key for the query. If empty, a bearer token."
     )
     every = _text("Every", "Such as 10 minutes. If empty, it keeps under 1% of the quota.", 40)
     name = _text("Name", "Optional. Letters, digits and hyphens.", 40)

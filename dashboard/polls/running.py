@@ -20,6 +20,7 @@ from collector.poller.schedule import next_wait
 from collector.spool import Spool
 from dashboard.polls.costs import interval_of, learn_charges, question_of
 from dashboard.storage.installation import installation_key
+from dashboard.storage.models import Api
 from dashboard.storage.models.polls import Poll
 from dashboard.storage.secrets import SecretError, unseal
 from dashboard.wording import ahead
@@ -29,7 +30,7 @@ LEASE_S = 4 * TIMEOUT_S
 UNSENT_RETRY_S = 30
 CREDENTIAL = re.compile(r"[ -~]+")  # what a header can carry
 
-_SENDER = uuid.uuid4().hex
+_SENDER = f"poll-{uuid.uuid4().hex}"
 _batch_numbers = itertools.count(1)
 
 log = logging.getLogger(__name__)
@@ -41,7 +42,8 @@ class NotSentError(Exception):
 
 def start_due(now: float) -> list[threading.Thread]:
     """Each on a thread of its own, so that an API that hangs delays no other."""
-    due = list(Poll.objects.filter(next_at__lte=now).select_related("api").order_by("next_at"))
+    waiting = Poll.objects.filter(next_at__lte=now, api__in=Api.objects.active())
+    due = list(waiting.select_related("api").order_by("next_at"))
     if not due:
         return []
     just_asked = Poll.objects.filter(asked_at__range=(now - SPACING_S, now))
@@ -50,20 +52,23 @@ def start_due(now: float) -> list[threading.Thread]:
     for poll in due:
         if poll.api_id not in busy and _claim(poll, now):
             busy.add(poll.api_id)
-            threads.append(threading.Thread(target=_run_due, args=(poll,), daemon=True))
+            threads.append(threading.Thread(target=_run_due, args=(poll, now), daemon=True))
             threads[-1].start()
     return threads
 
 
 def run_poll(poll: Poll, now: float) -> Answer:
     """Make its call, record it, and set the next. A call that reads restarts a stopped poll."""
+    began = time.monotonic()
+    if poll.api.archived:
+        raise NotSentError(f"{poll.api.slug} is archived.")
     if now < poll.held_until:
         raise NotSentError(f"The API asked for a wait, which ends {ahead(poll.held_until, now)}.")
     answer = ask(question_of(poll), _credential(poll), poll.api.watched(), installation_key())
     try:
         _spool(answer.call)
     finally:  # a full disk must not make us forget a wait
-        _reschedule(poll, answer, time.time())
+        _reschedule(poll, answer, now + time.monotonic() - began)
     return answer
 
 
@@ -76,8 +81,7 @@ def _claim(poll: Poll, now: float) -> bool:
     return bool(unclaimed.update(next_at=now + max(LEASE_S, interval_of(poll)), asked_at=now))
 
 
-def _run_due(poll: Poll) -> None:
-    now = time.time()
+def _run_due(poll: Poll, now: float) -> None:
     try:
         try:
             run_poll(poll, now)
@@ -112,7 +116,13 @@ def _spool(call: Call) -> None:
     """It covers no time: a poll cannot tell whether the team made calls."""
     at = call.started_at
     batch = Batch(
-        sender=_SENDER, number=next(_batch_numbers), start=at, end=at, covered=(), calls=(call,)
+        sender=_SENDER,
+        number=next(_batch_numbers),
+        start=at,
+        end=at,
+        covered=(),
+        calls=(call,),
+        last=True,
     )
     with closing(Spool(settings.DATA_DIR)) as spool:
         spool.put(batch)
@@ -120,7 +130,7 @@ def _spool(call: Call) -> None:
 
 def _reschedule(poll: Poll, answer: Answer, now: float) -> None:
     call, outcome = answer.call, answer.outcome
-    poll.asked_at, poll.problem = call.started_at, answer.problem
+    poll.asked_at, poll.problem = now, answer.problem
     poll.failures = 0 if outcome == "read" else poll.failures + 1
     poll.failing_since = None if outcome in ("read", "refused") else poll.failing_since or now
     poll.charges = msgspec.to_builtins(learn_charges(poll, call))

@@ -27,6 +27,8 @@ class Summary:
     @property
     def state(self) -> str:
         poll = self.poll
+        if poll.api.archived:
+            return "archived"
         if poll.stopped:
             return "stopped"
         if poll.problem:

@@ -2,9 +2,10 @@ from typing import Any
 
 from django import template
 
+from collector.poller.answers import CLIENT
 from dashboard.polls.forms import kinds_for
 from dashboard.polls.summary import summaries
-from dashboard.storage.models import Api
+from dashboard.storage.models import Api, Client
 
 register = template.Library()
 
@@ -17,4 +18,5 @@ def poll_settings(api: Api) -> dict[str, Any]:
 @register.inclusion_tag("polls/notes.html", takes_context=True)
 def poll_notes(context: template.Context, api: Api) -> dict[str, Any]:
     shared = {name: context.get(name) for name in ("now", "may_administer")}
-    return {"api": api, "polls": summaries(api), **shared}
+    clients = list(Client.objects.filter(api=api).values_list("name", flat=True)[:2])
+    return {"api": api, "polls": summaries(api), "only_polled": clients == [CLIENT], **shared}

@@ -93,7 +93,9 @@ def test_monday_reports_what_others_spent_and_by_which_app(admin_client, record_
     assert {title for title, *_ in levels(api, time.time())} >= {"daily calls", "complexity"}
     assert interval_of(daily) == pytest.approx(8640)
     assert "20 calls a day that count as 2 calls, or 1% of “daily calls”" in describe_cost(light)
-    assert "App 1</td>" in admin_client.get("/apis/api").text
+    page = admin_client.get("/apis/api").text
+    assert "App 1</td>" in page
+    assert "is only polled" in page
 
 
 @pytest.mark.django_db(transaction=True)
@@ -162,6 +164,15 @@ def test_a_credential_does_not_follow_a_changed_base_url():
         again.save(time.time())
         run_due(time.time() + 2)
     assert [sent.header("authorization") for sent in new.requests] == ["Bearer other"]
+
+
+def test_an_archived_api_is_not_polled():
+    with ScriptedServer(READS) as server:
+        poll = add_poll(add_api(base_url=server.url, archived=True), path="/me")
+        assert start_due(time.time()) == []
+        with pytest.raises(NotSentError, match="archived"):
+            run_poll(poll, time.time())
+    assert server.connections == 0
 
 
 def test_a_credential_may_be_named_as_a_variable(monkeypatch):
