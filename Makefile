@@ -1,6 +1,6 @@
 PYTHON ?= python3
 
-.PHONY: run demo test
+.PHONY: run demo test bench
 
 run: .venv/ready
 	.venv/bin/quotamark serve $(ARGS)
@@ -14,6 +14,15 @@ test: .venv-test/ready
 	.venv-test/bin/mypy
 	.venv-test/bin/lint-imports
 	.venv-test/bin/pytest --numprocesses auto --dist worksteal $(ARGS)
+
+bench: .venv-test/ready .venv-mitmproxy/ready
+	MITMDUMP=.venv-mitmproxy/bin/mitmdump .venv-test/bin/python -m tests.bench $(ARGS)
+
+# mitmproxy pins its dependencies to versions that clash with ours.
+.venv-mitmproxy/ready:
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/pip install --quiet mitmproxy
+	@touch $@
 
 .venv/ready: EXTRAS =
 .venv-test/ready: EXTRAS = [test]
