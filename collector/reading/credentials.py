@@ -39,6 +39,7 @@ CREDENTIAL_PARAMETERS = (
     "token",
 )
 
+_DIGESTED = re.compile("qm_sha256_([0-9a-f]{64})")
 _HEADER_SET = frozenset(CREDENTIAL_HEADERS)
 _PARAMETER = re.compile(
     rf"(?:^|&)({'|'.join(CREDENTIAL_PARAMETERS)})=([^&#]+)", re.IGNORECASE | re.ASCII
@@ -67,7 +68,19 @@ def find_credential(request_headers: Mapping[str, str], url: str) -> str | None:
 
 def digest_credential(credential: str) -> bytes:
     """The step that needs no key, so that a caller can take it and keep the credential."""
+    if digested := _DIGESTED.fullmatch(credential):
+        return bytes.fromhex(digested[1])
     return hashlib.sha256(credential.encode(errors="replace")).digest()
+
+
+def stand_in_for(digest: bytes) -> str:
+    """A credential with this digest, for an exchange from a hook, which kept the real one."""
+    return f"qm_sha256_{digest.hex()}"
+
+
+def unknown_account(client: str) -> str:
+    """A span shows no credential. Two clients may hold different ones, so they share no gauge."""
+    return f"unknown ({client})"
 
 
 def fingerprint(digest: bytes, installation_key: bytes) -> str:

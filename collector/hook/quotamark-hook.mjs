@@ -1,0 +1,1243 @@
+// Tells quotamark of the API calls that a Node program makes with fetch, http or https. The calls
+// go straight to the API. It needs Node 20 or later and nothing else:
+//
+//   QUOTAMARK_URL=http://localhost:8000 QUOTAMARK_KEY=qm_… QUOTAMARK_CLIENT=billing \
+//     node --import ./quotamark-hook.mjs app.js
+//
+// The program's thread only copies what goes by (part 1). A worker thread, which runs this same
+// file, takes the secrets out (part 2) and posts batches (part 3). MIT licence.
+
+import { createHash, randomBytes } from "node:crypto";
+import { subscribe } from "node:diagnostics_channel";
+import { writeSync } from "node:fs";
+import http from "node:http";
+import https from "node:https";
+import { performance } from "node:perf_hooks";
+import { unescape } from "node:querystring";
+import { Worker, isMainThread, parentPort, workerData } from "node:worker_threads";
+import zlib from "node:zlib";
+
+export const VERSION = "0.1.0";
+
+const TICK_MS = 250;
+const FLUSH_WAIT_MS = 1800;
+const MAX_HEAD_BYTES = 64 * 1024;
+const MAX_TAIL_BYTES = 16 * 1024;
+const MAX_ENCODED_BYTES = 1024 ** 2; // of a compressed body, which has no end that reads alone
+const MAX_DECODED_BYTES = 32 * 1024 ** 2;
+const MAX_OPEN_CALLS = 10_000;
+const MAX_OPEN_MS = 900_000; // after its headers, until a call is reported as it stands
+const MAX_ENDED_BYTES = 32 * 1024 ** 2; // of calls that wait to be described
+const CALL_BYTES = 2048; // what a call is taken to hold beside its bodies
+const MAX_TALLIED_HOSTS = 100;
+
+// Places in the memory that both threads share.
+const ENDED_BYTES = 0;
+const FLUSHED = 1; // the number of the last flush that the worker finished
+
+const now = () => Date.now() / 1000;
+
+function warn(message) {
+  try {
+    writeSync(2, `quotamark: ${message}\n`);
+  } catch {
+    // Standard error is closed or full, which must not end the program.
+  }
+}
+
+const logged = new Set();
+
+/** The same function, but it gives undefined where it would throw. */
+const guarded = (run) =>
+  function (...args) {
+    try {
+      return run.apply(this, args);
+    } catch (error) {
+      // The error's text may quote a secret, so only its type and place are logged.
+      const place = `${error?.name} ${/quotamark-hook\.mjs:\d+/.exec(error?.stack) ?? ""}`;
+      if (!logged.has(place)) warn(`the hook failed, and the program goes on: ${place}`);
+      logged.add(place);
+    }
+  };
+
+/** Counts calls by host, each with one URL that lets quotamark find the API. */
+class Tally extends Map {
+  count(url, calls = 1) {
+    let origin = url.split("/", 3).join("/");
+    if (!this.has(origin) && this.size >= MAX_TALLIED_HOSTS) origin = url = "";
+    this.set(origin, { url, calls: calls + (this.get(origin)?.calls ?? 0) });
+  }
+}
+
+// ---- 1. Watching, on the program's thread ----
+
+/** The two ends of a body. */
+class Ends {
+  head = [];
+  tail = [];
+  headBytes = 0;
+  tailBytes = 0;
+  isCut = false;
+  maxHeadBytes = MAX_HEAD_BYTES;
+
+  add(bytes) {
+    // Copies, since the program may fill the same buffer again.
+    const first = bytes.subarray(0, this.maxHeadBytes - this.headBytes);
+    if (first.length) this.head.push(new Uint8Array(first));
+    this.headBytes += first.length;
+    const rest = bytes.subarray(first.length);
+    if (!rest.length) return;
+    this.isCut ||= this.tailBytes + rest.length > MAX_TAIL_BYTES;
+    this.tail.push(new Uint8Array(rest.subarray(-MAX_TAIL_BYTES)));
+    this.tailBytes += this.tail.at(-1).length;
+    while (this.tailBytes - this.tail[0].length >= MAX_TAIL_BYTES) {
+      this.tailBytes -= this.tail.shift().length;
+    }
+  }
+
+  addChunk(chunk, encoding) {
+    if (chunk instanceof Uint8Array) return this.add(chunk);
+    if (typeof chunk !== "string") return;
+    if (chunk.length > 2 * MAX_HEAD_BYTES) {
+      chunk = chunk.slice(0, MAX_HEAD_BYTES + 1) + chunk.slice(-2 * MAX_TAIL_BYTES);
+    }
+    this.add(Buffer.from(chunk, typeof encoding === "string" ? encoding : "utf8"));
+  }
+}
+
+/** One call as it goes by. Headers are flat lists of names and values. */
+export class Watch {
+  startedAt = now();
+  beganMs = performance.now();
+  requestHeaders = [];
+  requestBody = new Ends();
+  status = null;
+  responseHeaders = [];
+  responseBody = new Ends();
+  headersS = null;
+  totalS = null;
+  fault = null;
+  sent = true;
+
+  constructor(method, url) {
+    this.method = method;
+    this.url = url;
+  }
+
+  elapsedS() {
+    return Math.round((performance.now() - this.beganMs) * 1000) / 1e6;
+  }
+
+  respond(status, headers) {
+    this.headersS = this.elapsedS();
+    this.status = status;
+    this.responseHeaders = headers.map((part) => part.toString("latin1"));
+    if (this.responseHeaders.some((name) => /^content-encoding$/i.test(name))) {
+      this.responseBody.maxHeadBytes = MAX_ENCODED_BYTES;
+    }
+  }
+
+  fail(error) {
+    const code = `${error?.code} ${error?.name}`;
+    const isTls = /CERT|SSL|TLS|SIGNATURE|EPROTO/.test(code);
+    const neverLeft = isTls || /ECONNREFUSED|ENOTFOUND|EAI_|UNREACH|CONNECT_TIMEOUT/.test(code);
+    this.sent = this.status !== null || !neverLeft;
+    if (/TIMEOUT|TIMEDOUT/i.test(code)) this.fault = "timeout";
+    else if (/Abort/.test(code)) this.fault = this.status === null ? "caller hung up" : null;
+    else if (this.sent) this.fault = "cut off";
+    else this.fault = isTls ? "tls" : "unreachable";
+  }
+}
+
+class Reporter {
+  open = new Set();
+  ended = [];
+  dropped = new Tally();
+  shared = new Int32Array(new SharedArrayBuffer(8));
+  flushes = 0;
+  wasBusy = false;
+
+  constructor(target) {
+    this.ownUrl = `${target.url}/`;
+    // Without the program's own preloads, which would run again in the worker.
+    const { NODE_OPTIONS, ...env } = process.env;
+    const workerData = { quotamark: { target, shared: this.shared, startedAt: now() } };
+    this.worker = new Worker(new URL(import.meta.url), { workerData, env, execArgv: [] });
+    this.worker.on("error", (error) => warn(`the hook's thread ended: ${error?.name}`));
+    this.worker.on("exit", () => (this.worker = null));
+    this.worker.unref();
+    setInterval(
+      guarded(() => this.passOn()),
+      TICK_MS,
+    ).unref();
+  }
+
+  begin(method, url) {
+    if (!this.worker || url.startsWith(this.ownUrl)) return null; // such as an exporter's spans
+    if (this.open.size >= MAX_OPEN_CALLS) return this.dropped.count(url);
+    const watch = new Watch(method, url);
+    this.open.add(watch);
+    return watch;
+  }
+
+  /** Only a call's first end counts. */
+  end(watch, error) {
+    if (!this.open.has(watch)) return;
+    watch.totalS = watch.elapsedS();
+    if (error) watch.fail(error);
+    this.take(watch);
+  }
+
+  take(watch) {
+    this.open.delete(watch);
+    if (Atomics.load(this.shared, ENDED_BYTES) > MAX_ENDED_BYTES) {
+      return this.dropped.count(watch.url);
+    }
+    watch.bytes = watch.requestBody.headBytes + watch.responseBody.headBytes + CALL_BYTES;
+    this.ended.push(watch);
+    if (Atomics.add(this.shared, ENDED_BYTES, watch.bytes) > MAX_ENDED_BYTES / 8) this.post();
+  }
+
+  passOn(flush = 0) {
+    const inFlight = new Tally();
+    for (const watch of this.open) {
+      if (watch.status === null) inFlight.count(watch.url);
+      else if (flush || (watch.elapsedS() - watch.headersS) * 1000 > MAX_OPEN_MS) this.take(watch);
+    }
+    if (flush || this.wasBusy || inFlight.size || this.ended.length || this.dropped.size) {
+      this.post({ inFlight: flush ? [] : [...inFlight.values()], flush });
+    }
+    this.wasBusy = inFlight.size > 0;
+  }
+
+  post(more) {
+    const message = { calls: this.ended, dropped: [...this.dropped.values()], ...more };
+    [this.ended, this.dropped] = [[], new Tally()];
+    this.worker?.postMessage(message);
+  }
+
+  /** Blocks, as nothing else can once a program is ending. It does not wait twice in vain. */
+  flush() {
+    const done = Atomics.load(this.shared, FLUSHED);
+    if (!this.worker || done < this.flushes) return;
+    this.passOn(++this.flushes);
+    if (Atomics.wait(this.shared, FLUSHED, done, FLUSH_WAIT_MS) === "timed-out") {
+      warn("no answer came in time, so the last calls may be lost.");
+    }
+  }
+}
+
+/** Have `look` see the arguments of a method before it runs. */
+function tap(owner, name, look) {
+  const own = Object.hasOwn(owner, name) && owner[name];
+  const see = guarded(look);
+  function value(...args) {
+    see.apply(this, args);
+    return (own || Object.getPrototypeOf(owner)[name]).apply(this, args);
+  }
+  Object.defineProperty(owner, name, { value, configurable: true, writable: true });
+}
+
+const splitHeaders = (text) => text.split("\r\n").flatMap((line) => line.split(/: (.*)/s, 2));
+
+/** fetch is built on undici, which tells of each request that it sends, a redirect's too. */
+function watchFetch(reporter) {
+  const watches = new WeakMap();
+  const on = (event, look) =>
+    subscribe(
+      `undici:request:${event}`,
+      guarded((message) => {
+        const watch = watches.get(message.request);
+        if (watch) look(watch, message);
+      }),
+    );
+  const begin = ({ request }) => {
+    if (request.upgrade || request.method === "CONNECT") return;
+    const { origin, path, method, headers } = request;
+    const watch = reporter.begin(
+      method,
+      path.startsWith("/") ? new URL(origin).origin + path : path,
+    );
+    if (!watch) return;
+    watches.set(request, watch);
+    watch.requestHeaders = Array.isArray(headers)
+      ? headers.map(String)
+      : splitHeaders(headers.trim());
+    // Older versions have these methods, and newer ones the channels below.
+    if (request.onBodySent)
+      tap(request, "onBodySent", (chunk) => watch.requestBody.addChunk(chunk));
+    if (request.onData) tap(request, "onData", (chunk) => watch.responseBody.addChunk(chunk));
+  };
+  subscribe("undici:request:create", guarded(begin));
+  on("bodyChunkSent", (watch, { request, chunk }) => {
+    if (!request.onBodySent) watch.requestBody.addChunk(chunk);
+  });
+  on("bodyChunkReceived", (watch, { request, chunk }) => {
+    if (!request.onData) watch.responseBody.addChunk(chunk);
+  });
+  on("headers", (watch, { response }) => watch.respond(response.statusCode, response.headers));
+  on("trailers", (watch) => reporter.end(watch));
+  on("error", (watch, { error }) => reporter.end(watch, error));
+}
+
+/** It adds no listener, since one for "error", "response" or "data" changes what Node does. */
+function watchHttp(reporter) {
+  const watches = new WeakMap();
+  const watchOf = (request) => {
+    if (!watches.has(request)) {
+      const { method, protocol, host, path } = request;
+      const url = path.startsWith("/")
+        ? `${protocol}//${request.getHeader("host") ?? host}${path}`
+        : path;
+      watches.set(request, method === "CONNECT" ? null : reporter.begin(method, url));
+    }
+    return watches.get(request);
+  };
+  function seeChunk(chunk, encoding) {
+    watchOf(this)?.requestBody.addChunk(chunk, encoding);
+  }
+  function seeEvent(event, detail) {
+    if (!["response", "upgrade", "error", "timeout", "close"].includes(event)) return;
+    const watch = event === "response" ? watchOf(this) : watches.get(this);
+    if (!watch) return;
+    if (!watch.requestHeaders.length && this._header) {
+      watch.requestHeaders = splitHeaders(this._header.trim().replace(/.*\r\n/, ""));
+    }
+    if (event === "response" || event === "upgrade") {
+      watch.respond(detail.statusCode, detail.rawHeaders);
+      tap(detail, "push", (chunk) =>
+        chunk ? watch.responseBody.addChunk(chunk) : reporter.end(watch),
+      );
+      if (event === "upgrade") reporter.end(watch);
+    } else if (event === "timeout") {
+      watch.timedOut = true; // a program then destroys the request, which reads as a reset
+    } else {
+      const { readableEnded, errored } = this.socket ?? {};
+      const wasCut = !this.res?.complete && (readableEnded || errored?.code === "ECONNRESET");
+      const error = watch.timedOut
+        ? { code: "ETIMEDOUT" }
+        : (detail ?? (wasCut && { code: "EPIPE" }));
+      reporter.end(watch, error);
+    }
+  }
+  tap(http.ClientRequest.prototype, "write", seeChunk);
+  tap(http.ClientRequest.prototype, "end", seeChunk);
+  tap(http.ClientRequest.prototype, "emit", seeEvent);
+}
+
+function readTarget(env) {
+  const url = URL.canParse(env.QUOTAMARK_URL) && new URL(env.QUOTAMARK_URL);
+  const key = env.QUOTAMARK_KEY?.trim() ?? "";
+  if (!url || !/^https?:$/.test(url.protocol)) {
+    return warn(
+      "no calls are watched. Set QUOTAMARK_URL to the dashboard's, such as http://localhost:8000.",
+    );
+  }
+  if (!/^[!-~]+$/.test(key)) {
+    return warn("no calls are watched. Set QUOTAMARK_KEY to a key from: quotamark key add NAME");
+  }
+  return {
+    url: url.origin + url.pathname.replace(/(\/ingest)?\/*$/, ""),
+    key,
+    // Under the same name, quotamark knows this program's spans for repeats.
+    client: env.QUOTAMARK_CLIENT || env.OTEL_SERVICE_NAME || null,
+  };
+}
+
+function install() {
+  const installed = Symbol.for("quotamark-hook"); // two copies of this file would count twice
+  const target = !globalThis[installed] && readTarget(process.env);
+  if (!target) return;
+  Object.defineProperty(globalThis, installed, { value: true });
+  const reporter = new Reporter(target);
+  watchFetch(reporter);
+  watchHttp(reporter);
+  const flush = guarded(() => reporter.flush());
+  process.on("exit", flush);
+  if (!isMainThread) return;
+  // Once, and first: libraries count the listeners to decide whether the signal should end it all.
+  process.prependOnceListener("SIGTERM", () => {
+    flush();
+    if (!process.listenerCount("SIGTERM")) process.kill(process.pid, "SIGTERM");
+  });
+}
+
+// ---- 2. Describing a call: what a reader needs, and no secret ----
+
+const words = (text) => text.trim().split(/\s+/);
+
+// The first that a request has is its credential.
+export const CREDENTIAL_HEADERS = words(`
+  authorization x-api-key api-key apikey x-goog-api-key private-token job-token
+  x-shopify-access-token x-shopify-storefront-access-token dd-api-key x-auth-token x-auth-key
+  x-access-token x-api-token x-rapidapi-key ocp-apim-subscription-key`);
+export const CREDENTIAL_PARAMETERS = words(`
+  access_token private_token api_key apikey api-key api_token hapikey oauth_token x-amz-credential
+  key token`);
+// Where the path holds the credential: a pattern for the origin, and one for the path.
+export const SECRET_PATHS = [
+  [/[/.]slack\.com$/, /\/(?:services|workflows|triggers|commands|actions)\/(?<token>.+)/d],
+  [/[/.]discord(?:app)?\.com$/, /\/(?:webhooks|interactions)\/[^/]+\/(?<token>[^/]+)/d],
+  [/\/api\.telegram\.org$/, /\/bot(?<token>[^/]+)/d],
+  [/(?:)/, /\/bot(?<token>\d+(?::|%3[Aa])[^/]+)/d],
+  [/(?:)/, /\/services\/(?<token>T\w+\/B\w+\/.+)/d],
+];
+export const REQUEST_HEADERS = ["x-quotamark-client", "xero-tenant-id"];
+// Those that tell of a limit, of the response's age, or of who answered.
+export const RESPONSE_HEADER = new RegExp(
+  "limit|retry-after|throttl|-usage$|concurrent|request-?id|req-id|correlation-?id" +
+    "|^(?:date|age|content-type|x-cache|cf-cache-status|cf-ray|x-complexity|x-amzn-errortype" +
+    "|anthropic-organization-id|openai-organization|openai-project|stripe-version|x-gitlab-meta" +
+    "|x-github-enterprise-version|x-github-media-type|x-zendesk-api-version)$",
+);
+export const PUBLIC_HEADER =
+  "accept.*|content-.*|host|user-agent|connection|transfer-encoding|cache-control|x-stainless-.*" +
+  "|sec-.*|x-quotamark-client|.*-version|.*(?:request|correlation|trace)-?id";
+export const CODE_KEYS = words(`
+  code error_code errorCode Code __type reason errorType type status error policyName quotaId
+  status_code`);
+export const MESSAGE_KEYS = words(`
+  message Message error_message errorMessage errorMessages errorSummary error_description detail
+  description msg title error`);
+export const DETAIL_KEYS = words(`
+  extensions details errors violations Error error_data metadata headers violated-policies`);
+export const GENERATING_PATHS =
+  "(?:/completions|/responses|/messages|/embeddings|[gG]enerateContent)$";
+// Words that errors are made of. They stay in a message even where the request held them too.
+export const ERROR_WORDS = words(`
+  about abuse access account action add after again all allowed already and another any api app
+  application are argument authenticated authentication authorization available bad balance been
+  before being billing blocked body budget burst but call calls can cannot capacity check
+  complexity concurrency concurrent contact content context cost could credentials credit credits
+  current currently daily day days denied details does due entity error errors exceed exceeded
+  exceeds exception exhausted exist expected expired failed few field for forbidden found free
+  from gateway has have header headers high higher hour hours however incorrect increase
+  information input insufficient internal invalid its json key large later learn left length limit
+  limited limits locked long low many max maximum message messages method metric min minute
+  minutes missing model models month monthly more must not number only order organization out
+  output overloaded parameter payload per permission plan please points project prompt provided
+  provider query quota rate ratelimited reached reduce reduced refer remaining request requested
+  requests required reset resource response resulted retry returned rpd rpm run sec second
+  secondary seconds see server service should size slow some spend successfully support
+  temporarily than that the this throttled throttling tier time timeout token tokens too total tpd
+  tpm try type unable unauthorized unavailable unexpected unknown unsupported upgrade usage use
+  used user valid validation value visit wait was were when which will window with would you your`);
+
+const HIDDEN = "…";
+const MAX_URL_CHARS = 2048;
+const MAX_HEADERS = 64;
+const MAX_HEADER_CHARS = 16 * 1024;
+const MAX_AGENT_CHARS = 400;
+const MAX_QUERY_CHARS = 32 * 1024;
+const MAX_TOKENS = 2000;
+const MAX_TEXT_CHARS = 2000;
+const MAX_TEXTS = 60; // scrubbed in one body
+const MAX_PAGE_BYTES = 16 * 1024;
+const MAX_ITEMS = 20;
+const MAX_DEPTH = 6;
+const MAX_CUT_DEPTH = 3;
+const MAX_TAIL_TRIES = 8;
+const MIN_SECRET_CHARS = 3;
+const MIN_EMBEDDED_CHARS = 8; // a shorter value is hidden only where it stands as a word
+const MIN_HEX_TOKEN_CHARS = 32; // shorter hex is the usual form of an id
+
+const isObject = (value) => value !== null && typeof value === "object" && !Array.isArray(value);
+const isEmpty = (value) => !value || (typeof value === "object" && !Object.keys(value).length);
+const entriesOf = (value) => (isObject(value) ? Object.entries(value) : []);
+const all = (text, pattern) => text.match(pattern) ?? [];
+const unescapeForm = (text) => unescape(text.replaceAll("+", " "));
+const parseForm = (text) => Object.fromEntries(new URLSearchParams(text));
+
+function partition(text, mark) {
+  const at = text.indexOf(mark);
+  return at < 0 ? [text, ""] : [text.slice(0, at), text.slice(at + mark.length)];
+}
+
+function parse(text) {
+  try {
+    return JSON.parse(text);
+  } catch {
+    return null;
+  }
+}
+
+function foldHeaders(flat, wanted = /(?:)/) {
+  const headers = Object.create(null);
+  for (let at = 0; at + 1 < flat.length; at += 2) {
+    const name = flat[at].toLowerCase();
+    if (!wanted.test(name)) continue;
+    const value = Buffer.from(flat[at + 1], "latin1").toString();
+    headers[name] = name in headers ? `${headers[name]}, ${value}` : value;
+  }
+  return headers;
+}
+
+/** As quotamark's proxy finds it, so that both name the same account. */
+function findCredential(headers, query) {
+  for (const name of CREDENTIAL_HEADERS) {
+    const value = headers[name]?.trim();
+    if (value) return name === "authorization" ? withoutScheme(value) : value;
+  }
+  const pairs = query.split("&").map((pair) => partition(pair, "="));
+  const values = new Map(
+    pairs.filter(([, value]) => value).map(([name, value]) => [name.toLowerCase(), value]),
+  );
+  const name = CREDENTIAL_PARAMETERS.find((each) => values.has(each));
+  const value = name && unescapeForm(values.get(name));
+  return name === "x-amz-credential" ? partition(value, "/")[0] : value;
+}
+
+function withoutScheme(value) {
+  const credential = partition(value, " ")[1].trim() || value;
+  if (!credential.includes(",")) return credential;
+  // A signed header differs on every call. These parts of it name the signer.
+  for (const name of ["Credential", "oauth_token", "oauth_consumer_key", "username", "keyId"]) {
+    const signer = new RegExp(`\\b${name}="?([^",/\\s]+)`).exec(credential);
+    if (signer) return unescape(signer[1]);
+  }
+  return credential;
+}
+
+const JWT = /(?<![\w-])eyJ[\w-]{5,}\.[\w-]+(?:\.[\w-]*)*/g;
+const EMAIL =
+  /(?<![\w.+%-])[\w.+%-]{1,200}?(?:@|%40)[\w-]{1,63}(?:\.[\w-]{1,63}){0,8}\.[A-Za-z]{2,}\b/g;
+const UUID = /[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}/gi;
+const CHUNK = /[A-Z]?[a-z]+|[A-Z]+|[0-9]+/g;
+
+const hideEmails = (text) => text.replace(EMAIL, "{email}");
+
+/** Replace JWTs and long random strings. UUIDs and short hex ids stay. */
+const hideTokens = (text, placeholder) =>
+  text
+    .replace(JWT, placeholder)
+    .replace(/[\w+=~-]{24,}/g, (word) => (isRandom(word) ? placeholder : word));
+
+function isRandom(word) {
+  if (/^[0-9a-f]+$/i.test(word)) return word.length >= MIN_HEX_TOKEN_CHARS;
+  const humps = all(word, /[A-Z][a-z]{2,}|^[a-z]{3,}/g).filter((hump) => /[aeiouy]/i.test(hump));
+  if (humps.join("").length > 0.7 * word.length && humps.length > 2) return false; // camel case
+  // Random text keeps switching between digits, capitals and small letters; words do not.
+  const runs = all(word.replace(UUID, ""), /[A-Za-z0-9]+/g);
+  const switches = runs.reduce((sum, run) => sum + all(run, CHUNK).length - 1, 0);
+  return switches >= word.length / 5 || runs.some((run) => run.length >= MIN_HEX_TOKEN_CHARS);
+}
+
+/** A URL that may leave the program: no password, no query, no secret in its path. */
+function scrubUrl(url) {
+  const [, scheme = "", user = "", host, whole] =
+    /^([^:/?#]*:\/\/)?(?:([^/?#]*)@)?([^/?#]*)([^?#]*)/.exec(url);
+  const origin = (scheme + host)
+    .toLowerCase()
+    .replace(/^https/i.test(scheme) ? /:443$/ : /:80$/, "");
+  const rawPath = whole.slice(0, MAX_URL_CHARS);
+  if (rawPath.startsWith("/qm_")) return { url: origin, hasKey: true }; // as only one to the proxy does
+  let [path, token] = [rawPath, ""];
+  const found = SECRET_PATHS.map(
+    ([origins, paths]) => origins.test(origin) && paths.exec(path),
+  ).find(Boolean);
+  if (found) {
+    const [start, end] = found.indices.groups.token;
+    token = found.groups.token;
+    const botId = /^\d{1,20}(?::|%3A)/i.exec(token) ?? ""; // Telegram's public half names the account
+    path = `${path.slice(0, start)}${botId}{token}${path.slice(end)}`;
+  }
+  path = hideEmails(path.replace(/(;[\w.-]+=)[^;/]+/g, "$1{token}"))
+    .split(/(\/Accounts\/AC[0-9A-Za-z]{32}\b)/) // Twilio's account looks random
+    .map((piece, n) => (n % 2 ? piece : hideTokens(piece, "{id}")))
+    .join("");
+  const kept = path.split("/");
+  const taken = rawPath.split("/").filter((segment) => !kept.includes(segment));
+  return { url: origin + path, token, secrets: [user, token, ...taken] };
+}
+
+const LENIENT_ZLIB = {
+  finishFlush: zlib.constants.Z_SYNC_FLUSH,
+  maxOutputLength: MAX_DECODED_BYTES,
+};
+const LENIENT_BROTLI = { ...LENIENT_ZLIB, finishFlush: zlib.constants.BROTLI_OPERATION_FLUSH };
+const DECODERS = new Map([
+  ["gzip", (bytes) => zlib.unzipSync(bytes, LENIENT_ZLIB)],
+  ["deflate", (bytes) => zlib.unzipSync(bytes, LENIENT_ZLIB)],
+  ["br", (bytes) => zlib.brotliDecompressSync(bytes, LENIENT_BROTLI)],
+  ["zstd", (bytes) => zlib.zstdDecompressSync(bytes, { maxOutputLength: MAX_DECODED_BYTES })],
+]);
+// The members that readers look for at the end of a long body.
+const TAIL_MEMBER =
+  /[,{]\s*(?="(?:errors?|error_code|error_message|extensions|account_id|usage|usageMetadata|complexity|model|query|operationName)"\s*:)/g;
+
+/** A body as text: all of it in `head`, or its two ends where it is long. */
+class Body {
+  head = "";
+  tail = "";
+  #document;
+
+  constructor(ends, coding = "") {
+    const decode = DECODERS.get(coding.trim().toLowerCase());
+    let bytes = Buffer.concat(decode && ends.isCut ? ends.head : [...ends.head, ...ends.tail]);
+    try {
+      bytes = decode ? decode(bytes) : bytes;
+    } catch {
+      return; // the call is still reported, by its status and headers
+    }
+    const isCut = ends.isCut || bytes.length > MAX_HEAD_BYTES + MAX_TAIL_BYTES;
+    this.head = bytes.toString("utf8", 0, isCut ? MAX_HEAD_BYTES : undefined);
+    if (isCut) this.tail = decode && ends.isCut ? " " : bytes.subarray(-MAX_TAIL_BYTES).toString();
+  }
+
+  mentions(...texts) {
+    return texts.some((text) => this.head.includes(text) || this.tail.includes(text));
+  }
+
+  get text() {
+    return this.tail ? `${this.head}\n${this.tail}` : this.head;
+  }
+
+  /** As much of its JSON as can be had, or null. */
+  get document() {
+    if (this.#document === undefined) {
+      const head = this.head.trimStart();
+      this.#document = this.tail ? null : parse(head);
+      if (this.#document === null && /^[{[]/.test(head)) {
+        this.#document = readStart(head);
+        if (isObject(this.#document)) addEnd(this.#document, this.tail);
+      }
+    }
+    return this.#document;
+  }
+}
+
+/** Close cut JSON after the last member that is whole. */
+function readStart(text) {
+  const closers = [];
+  let [end, closing] = [0, ""];
+  for (const { 0: mark, index } of text.matchAll(/"[^"\\]*(?:\\.[^"\\]*)*"|["{}[\],]/gs)) {
+    if (mark === '"') {
+      // The cut is inside a string, which may be a long GraphQL query.
+      const document = closers.join("") === "}" && parse(`${text.replace(/\\$/, "")}"}`);
+      if (document) return document;
+      break;
+    }
+    if (mark === "{" || mark === "[") closers.push(mark === "{" ? "}" : "]");
+    else if (mark === "}" || mark === "]") closers.pop();
+    else if (mark !== ",") continue;
+    if (closers.length <= MAX_CUT_DEPTH) {
+      [end, closing] = [mark === "," ? index : index + 1, closers.toReversed().join("")];
+    }
+  }
+  return parse(text.slice(0, end) + closing);
+}
+
+/** What follows a comma is valid behind the right openers only, which so tell its depth. */
+function addEnd(document, tail) {
+  for (const member of [...tail.matchAll(TAIL_MEMBER)].slice(-MAX_TAIL_TRIES).reverse()) {
+    const rest = tail.slice(member.index + member[0].length);
+    const outer = parse(`{${rest}`);
+    const inner = !outer && parse(`{"data":{${rest}`);
+    if (inner) inner.data = { ...(isObject(document.data) && document.data), ...inner.data };
+    Object.assign(document, outer || inner);
+  }
+}
+
+const GRAPHQL_TOKEN =
+  /[\s,]+|#[^\r\n]*|"""(?:\\"""|.)*?(?:"""|$)|"(?:\\.|[^"\\])*"?|-?\d[\w.+-]*|([A-Za-z_]\w*|\.\.\.|.)/gs;
+// Away from a GraphQL path, a request must plainly be one: a search has a `query` too.
+const PLAINLY_GRAPHQL =
+  /^(?:(?:query|mutation|subscription) (?:\w+ )?(?:\( \$|\{)|\{ \w+ [({]|fragment \w+ on \w+ \{)/;
+
+function isGraphqlPath(method, url) {
+  if (method === "POST") return /[^/]\/(?!\/).*graphql|\/gql\b|\/\/api\.monday\.com\//i.test(url);
+  return method === "GET" && /\/(?:graphql|gql)\/?$/.test(url);
+}
+
+/** A query's names and braces up to its first fault, without aliases or any argument. */
+function outline(query) {
+  const kept = [];
+  let [depth, previous] = [0, ""];
+  for (const [, token] of query.slice(0, MAX_QUERY_CHARS).matchAll(GRAPHQL_TOKEN)) {
+    if (!token) continue;
+    if (token === "(" || token === ")") {
+      depth += token === "(" ? 1 : -1;
+      if (depth === (token === "(" ? 1 : 0)) kept.push(token);
+    } else if (depth > 0) {
+      if (previous === "(" && token === "$" && depth === 1) kept.push(token);
+    } else if (/^(?:\w+|\.\.\.|[{}:@])$/.test(token)) kept.push(token);
+    else break;
+    previous = token;
+    if (depth < 0 || kept.length >= MAX_TOKENS) break;
+  }
+  return kept.join(" ").replace(/\b\w+ : /g, "");
+}
+
+/** Of a request sent as JSON or as a form. */
+function requestFields(body) {
+  if (!body.mentions("query", "operationName", "model")) return {};
+  const { document, text } = body;
+  if (document !== null) return (Array.isArray(document) ? document[0] : document) ?? {};
+  if (!text.startsWith("--")) return parseForm(text);
+  const parts = text.matchAll(
+    /; name="(query|operationName|model)"\r\n(?:[^\r\n]+\r\n){0,3}\r\n(.*?)(?=\r\n--|$)/gs,
+  );
+  return Object.fromEntries([...parts].map(([, name, value]) => [name, value]));
+}
+
+/** What a reader needs of a request's body: its GraphQL operation and the model that it names. */
+function requestParts(body, headers, query, graphql) {
+  let fields;
+  if (!body.head) fields = graphql ? parseForm(query) : {};
+  else if (headers["content-type"]?.includes("application/graphql") && !body.mentions('"query"')) {
+    fields = { query: body.text };
+  } else fields = requestFields(body);
+  const field = (name) => (typeof fields[name] === "string" ? fields[name] : "");
+  const parts = {};
+  const names = outline(field("query"));
+  if (PLAINLY_GRAPHQL.test(names) || (graphql && names.includes("{"))) parts.query = names;
+  if ((graphql || parts.query) && /^[A-Za-z_]\w{0,119}$/.test(field("operationName"))) {
+    parts.operationName = fields.operationName;
+  }
+  if (/^[\w.:/@-]{1,80}$/.test(field("model"))) parts.model = fields.model;
+  return parts;
+}
+
+const VOCABULARY = new Set(ERROR_WORDS);
+const IS_PUBLIC = new RegExp(`^(?:${PUBLIC_HEADER})$`);
+const FIGURE = /^(?:\d{1,9}|(?:\d{1,9}(?:ms|[smh]))+)$/;
+const ALPHANUMERIC = /[\p{L}\p{N}]/u;
+// A key is often echoed with its middle starred.
+const WORD = /[\p{L}\p{N}_-]+(?:\*+[\p{L}\p{N}_-]*)?/gu;
+
+function isPlain(text) {
+  const pieces = all(text, /[A-Z]?[a-z]+|[A-Z]+|[0-9]+|[^\0-\x7f]/g);
+  return pieces.length > 0 && pieces.every((piece) => VOCABULARY.has(piece.toLowerCase()));
+}
+
+function* headerValues(headers) {
+  for (const [name, value] of Object.entries(headers)) {
+    if (IS_PUBLIC.test(name)) continue;
+    const [scheme, rest] = partition(value, " ");
+    yield* [value, rest];
+    if (/cookie|authorization$/.test(name)) {
+      for (const pair of value.split(/[;,]/))
+        yield partition(pair, "=")[1].replaceAll('"', "").trim();
+    }
+    if (scheme.toLowerCase() === "basic")
+      yield* partition(Buffer.from(rest, "base64").toString(), ":");
+  }
+}
+
+function* formValues(text) {
+  for (const pair of text.split("&")) {
+    const value = pair.includes("=") ? partition(pair, "=")[1] : pair;
+    yield* [value, unescapeForm(value)];
+  }
+}
+
+function* leaves(document) {
+  for (const pending = [document]; pending.length;) {
+    const item = pending.pop();
+    if (typeof item === "string") yield item;
+    else if (item && typeof item === "object")
+      for (const part of Object.values(item)) pending.push(part);
+  }
+}
+
+/** Takes out of an error whatever it repeats of the request. */
+class Scrubber {
+  constructor(headers, query, secrets, body, model) {
+    const inBody = body.document === null ? formValues(body.text.trim()) : leaves(body.document);
+    const found = [...secrets, ...headerValues(headers), ...formValues(query), ...inBody];
+    const values = [
+      ...new Set(found.flatMap((each) => [each.toLowerCase(), unescape(each).toLowerCase()])),
+    ];
+    this.model = model;
+    this.text = [...values, body.text.toLowerCase()].join("\n");
+    // Which limit refused a call is told from plain words, so a request's "daily" hides none.
+    this.values = values
+      .filter(
+        (each) =>
+          each.length >= MIN_SECRET_CHARS && each.length <= MAX_TEXT_CHARS && !isPlain(each),
+      )
+      .sort((one, other) => other.length - one.length);
+    // An echo of what we did not see cannot be told from the API's own words.
+    const hasBody = (headers["content-length"] ?? "0") !== "0" || "transfer-encoding" in headers;
+    this.sawAll = !body.tail && (body.head !== "" || !hasBody);
+  }
+
+  message(text) {
+    text = unescape(text.slice(0, MAX_TEXT_CHARS));
+    return (this.model ? text.split(this.model) : [text])
+      .map((part) => this.#prose(part))
+      .join(this.model);
+  }
+
+  /** Empty where the code may itself be an echo. */
+  code(code) {
+    const lowered = code.toLowerCase();
+    const isEcho =
+      (code.length > MIN_SECRET_CHARS && this.text.includes(lowered)) ||
+      this.values.some((value) => value.length >= MIN_EMBEDDED_CHARS && lowered.includes(value)) ||
+      !(this.sawAll || FIGURE.test(code)) ||
+      hideTokens(code, HIDDEN) !== code;
+    return isEcho && !isPlain(code) ? "" : code;
+  }
+
+  /** A count may well equal a page size that was sent, and a policy's name any short word. */
+  header(value) {
+    return /^\d{1,13}(?:[.,/] ?\d{1,10})*$/.test(value)
+      ? value
+      : this.#hideValues(value, MIN_EMBEDDED_CHARS);
+  }
+
+  #prose(text) {
+    text = hideEmails(text.replace(/\?[\w%[\].-]+=[^\s"'<>]*/g, `?${HIDDEN}`));
+    return hideTokens(this.#hideValues(text, MIN_SECRET_CHARS), HIDDEN).replace(WORD, (word) =>
+      this.#isEcho(word.toLowerCase()) ? HIDDEN : word,
+    );
+  }
+
+  #hideValues(text, minChars) {
+    let lowered = text.replaceAll("İ", "I").toLowerCase(); // the one letter that would grow
+    for (const value of this.values.filter((each) => each.length >= minChars)) {
+      for (let at = lowered.indexOf(value); at >= 0; at = lowered.indexOf(value, at + 1)) {
+        const end = at + value.length;
+        const inWord = ALPHANUMERIC.test(lowered.charAt(at - 1) + lowered.charAt(end));
+        if (inWord && value.length < MIN_EMBEDDED_CHARS) continue;
+        text = text.slice(0, at) + HIDDEN + text.slice(end);
+        lowered = lowered.slice(0, at) + HIDDEN + lowered.slice(end);
+      }
+    }
+    return text;
+  }
+
+  /** An error may quote just a part of a value, so each word is looked for too. */
+  #isEcho(word) {
+    if (word.includes("*")) return true;
+    const pieces = word.split(/[_-]/).filter((piece) => piece.length > 2 && !VOCABULARY.has(piece));
+    if (!pieces.length || /^(?:email|\d{3})$/.test(word)) return false;
+    if (!this.sawAll && !FIGURE.test(word)) return true;
+    const long = pieces.filter((piece) => piece.length >= MIN_EMBEDDED_CHARS);
+    return [word, ...long].some((part) => this.text.includes(part));
+  }
+}
+
+const ERROR_KEYS = new Set([...CODE_KEYS, ...MESSAGE_KEYS, ...DETAIL_KEYS]);
+const GENERATING = new RegExp(GENERATING_PATHS);
+const BATCH = /\/(?:\$|%24)batch$/;
+const ENTITIES = { amp: "&", lt: "<", gt: ">", quot: '"', apos: "'", nbsp: " " };
+
+/** Keeps the members of an error that readers look at. The scrubber is made only if needed. */
+class Errors {
+  texts = 0;
+
+  constructor(scrubber) {
+    this.scrubber = scrubber;
+  }
+
+  of(value, key = "errors", depth = MAX_DEPTH) {
+    if (typeof value === "string") {
+      if (++this.texts > MAX_TEXTS) return "";
+      const isCode = CODE_KEYS.includes(key) && /^[\w.:/#-]{1,200}$/.test(value);
+      return isCode ? this.scrubber().code(value) : this.scrubber().message(value);
+    }
+    if (Array.isArray(value))
+      return value.slice(0, depth && MAX_ITEMS).map((item) => this.of(item, key, depth - 1));
+    if (!isObject(value)) return value;
+    const kept = {};
+    for (const [name, item] of depth ? Object.entries(value) : []) {
+      if (ERROR_KEYS.has(name)) kept[name] = this.of(item, name, depth - 1);
+      else if (isFigure(name, item)) kept[name] = item;
+      else if (name !== "data") {
+        const found = waits(item, depth - 1);
+        if (!isEmpty(found)) kept.waits ??= found; // its own name may be an echo
+      }
+    }
+    return kept;
+  }
+}
+
+function isFigure(name, value) {
+  if (!/^(?:(?:retry|x-ratelimit-|complexity_budget_)[\w-]{0,30}|global)$/i.test(name))
+    return false;
+  if (typeof value === "string") return /^(?:[\d.]{1,20}[a-z]{0,2}|[\d:.TZ+-]{10,35})$/.test(value);
+  return typeof value === "number" || typeof value === "boolean";
+}
+
+function waits(value, depth) {
+  let found = {};
+  for (const [name, item] of depth ? [value].flat().slice(0, MAX_ITEMS).flatMap(entriesOf) : []) {
+    if (/^retry/i.test(name) && isFigure(name, item)) found[name] ??= item;
+    else if (name !== "data") found = { ...waits(item, depth - 1), ...found };
+  }
+  return found;
+}
+
+function numbers(value, depth = 2) {
+  const kept = entriesOf(depth && value)
+    .slice(0, MAX_ITEMS)
+    .map(([name, item]) => [name, typeof item === "number" ? item : numbers(item, depth - 1)]);
+  return Object.fromEntries(kept.filter(([, item]) => item === 0 || !isEmpty(item)));
+}
+
+function graphqlParts(document, errors, isCut) {
+  const failed = ["errors", "error_code", "error_message"].some((name) => !isEmpty(document[name]));
+  const kept = failed ? errors.of(document) : {};
+  const cost = numbers(document.extensions?.cost);
+  if (!isEmpty(cost)) kept.extensions = { ...kept.extensions, cost };
+  if (/^\d{1,20}$/.test(document.account_id)) kept.account_id = document.account_id;
+  const fields = entriesOf(document.data);
+  const budget = fields.find(
+    ([name, field]) => isObject(field) && (name === "complexity" || "reset_in_x_seconds" in field),
+  );
+  // monday.com charges less for a query that asks for nothing else.
+  if (budget)
+    kept.data = {
+      complexity: numbers(budget[1]),
+      ...((isCut || fields.length > 1) && { more: null }),
+    };
+  return kept;
+}
+
+function usageParts(document) {
+  const holder = document?.message || document?.response || document;
+  const usage = numbers(holder?.usage || holder?.usageMetadata);
+  return isEmpty(usage) ? {} : { usage };
+}
+
+function throttledParts({ responses }) {
+  const refused = [responses]
+    .flat()
+    .filter((item) => item?.status === 429)
+    .slice(0, MAX_ITEMS);
+  const items = refused.map(({ headers }) => ({ status: 429, headers: waits(headers, 1) }));
+  return items.length ? { responses: items } : {};
+}
+
+/** Most bodies hold none of the marks, and are never parsed. */
+function each(body, marks, keep) {
+  const document = body.mentions(...marks) ? body.document : null;
+  if (!Array.isArray(document)) return isObject(document) ? keep(document) : null;
+  const parts = document
+    .filter(isObject)
+    .map(keep)
+    .filter((part) => !isEmpty(part));
+  const failed = parts.filter((part) => Object.keys(part).some((name) => name.includes("error")));
+  if (failed.length) return failed.slice(0, MAX_ITEMS);
+  return body.tail ? [] : parts.slice(-1);
+}
+
+/** A stream's first error, or else the first and last events that tell its usage. */
+function eventParts(url, body, errors) {
+  const usages = [];
+  for (const [whole, name, data] of body.text.matchAll(
+    /^(?:event: ?([^\r\n]*)\r?\n)?data: ?([^\r\n]*)/gm,
+  )) {
+    if (/event: ?error|"error"(?!: ?null)|"response\.failed"/.test(whole)) {
+      let event = parse(data);
+      if (event?.type === "response.failed")
+        event = { type: "error", error: event.response?.error || "response_failed" };
+      if (name === "error" || event?.type === "error" || isObject(event?.error)) {
+        return `event: error\ndata: ${JSON.stringify(errors.of(event || data))}\n\n`;
+      }
+    }
+    if (/"usage(?:Metadata)?": ?\{/.test(data) && GENERATING.test(url)) usages.push(data);
+  }
+  const kept = [usages[0], usages.at(-1)].map((data) => usageParts(parse(data)));
+  return kept.map((usage) => (isEmpty(usage) ? "" : `data: ${JSON.stringify(usage)}\n\n`)).join("");
+}
+
+/** The error in XML, a web page or plain text. */
+function pageParts(body) {
+  const text = body.head.slice(0, MAX_PAGE_BYTES);
+  const fields = [...text.matchAll(/<(Code|Message)>([^<]*)<\//g)].map((found) => found.slice(1));
+  if (!fields.length)
+    fields.push(["message", text.replace(/<(script|style)\b.*?(?:<\/\1>|$)|<[^<>]*>/gis, " ")]);
+  const decode = (whole, number, name) =>
+    number ? String.fromCharCode(Number(`0${number}`)) : ENTITIES[name];
+  const tidy = (value) =>
+    words(value)
+      .join(" ")
+      .replace(/&(?:#(\d{1,5}|x[\da-f]{1,4})|(amp|lt|gt|quot|apos|nbsp));/g, decode);
+  return Object.fromEntries(fields.map(([name, value]) => [name, tidy(value)]));
+}
+
+/** A body that a reader takes for the same, or nothing where it would find nothing. */
+function reduceResponse(
+  { method, url, status, response_headers: headers },
+  graphql,
+  readBody,
+  errors,
+) {
+  const mediaType = headers["content-type"] ?? "";
+  const events = mediaType.includes("event-stream") && eventParts(url, readBody(), errors);
+  if (events) return events;
+  let kept;
+  if (status >= 400) {
+    const body = readBody();
+    if (!body.head) return "";
+    kept = errors.of(
+      body.document && typeof body.document === "object" ? body.document : pageParts(body),
+    );
+    if (graphql && isObject(body.document))
+      Object.assign(kept, graphqlParts(body.document, errors, false));
+    else if (BATCH.test(url) && isObject(body.document)) Object.assign(kept, throttledParts(body.document));
+  } else if (graphql || mediaType.includes("graphql")) {
+    const body = readBody();
+    const marks = ['"error', '"complexity"', "reset_in_x_", '"cost"', '"account_id"'];
+    kept = each(body, marks, (part) => graphqlParts(part, errors, body.tail !== ""));
+  } else if (!mediaType.includes("json")) {
+    return "";
+  } else if (method === "POST" && GENERATING.test(url)) {
+    const keep = (part) =>
+      isObject(part.error) && !("id" in part) ? { error: errors.of(part.error) } : usageParts(part);
+    kept = each(readBody(), ['"usage', '"error"'], keep);
+  } else if ("x-slack-req-id" in headers || /\/api\/[a-z][A-Za-z]*\.[\w.]+$/.test(url)) {
+    kept = each(readBody(), ['"error"'], ({ ok, error }) =>
+      ok === false ? { ok, error: errors.of(error, "error") } : {},
+    );
+  } else if (method === "POST" && BATCH.test(url)) {
+    kept = each(readBody(), ["429"], throttledParts);
+  }
+  return isEmpty(kept) ? "" : JSON.stringify(kept);
+}
+
+/** The line that is sent. It is empty for a call known to have gone through quotamark's proxy. */
+export function describe(watch) {
+  const headers = foldHeaders(watch.requestHeaders);
+  const place = scrubUrl(watch.url);
+  if (place.hasKey || "x-quotamark-key" in headers) return "";
+  const query = partition(partition(watch.url, "?")[1], "#")[0];
+  const credential = place.token || findCredential(headers, query);
+  const withoutCredential = (text) =>
+    credential?.length >= MIN_EMBEDDED_CHARS ? text.replaceAll(credential, HIDDEN) : text;
+  const requestBody = new Body(watch.requestBody, headers["content-encoding"]);
+  const graphql = isGraphqlPath(watch.method, place.url);
+  const request = requestParts(requestBody, headers, query, graphql);
+  let made;
+  const scrubber = () =>
+    (made ??= new Scrubber(headers, query, place.secrets, requestBody, request.model ?? ""));
+
+  const call = {
+    started_at: watch.startedAt,
+    headers_s: watch.headersS,
+    total_s: watch.totalS,
+    method: watch.method,
+    url: place.url,
+    status: watch.status,
+    request_headers: {},
+    response_headers: {},
+    credential: credential ? createHash("sha256").update(credential).digest("hex") : null,
+    request,
+    fault: watch.fault,
+    sent: watch.sent,
+  };
+  for (const name of REQUEST_HEADERS)
+    call.request_headers[name] = headers[name]?.slice(0, MAX_AGENT_CHARS);
+  const agent = withoutCredential(headers["user-agent"] ?? "").slice(0, MAX_AGENT_CHARS);
+  call.request_headers["user-agent"] = hideTokens(hideEmails(agent), "{token}");
+  for (const [name, whole] of Object.entries(
+    foldHeaders(watch.responseHeaders, RESPONSE_HEADER),
+  ).slice(0, MAX_HEADERS)) {
+    const value = whole.slice(0, MAX_HEADER_CHARS);
+    const mayEcho =
+      watch.status >= 400 &&
+      !/^(?:date|age|content-type)$|-(?:organization|project|version)/.test(name);
+    call.response_headers[name] = mayEcho ? scrubber().header(value) : withoutCredential(value);
+  }
+  if (watch.status) {
+    const coding = foldHeaders(watch.responseHeaders, /^content-encoding$/)["content-encoding"];
+    const readBody = () => new Body(watch.responseBody, coding);
+    call.response_body = reduceResponse(
+      call,
+      graphql || "query" in request,
+      readBody,
+      new Errors(scrubber),
+    );
+  }
+  return JSON.stringify(call);
+}
+
+// ---- 3. Sending, on the worker's thread ----
+
+const SEND_MS = 1000;
+const IDLE_SEND_MS = 5000;
+const MAX_BACKOFF_MS = 5000;
+const TIMEOUT_MS = 10_000;
+const MAX_BATCH_CALLS = 1000;
+const MAX_BATCH_BYTES = 1024 ** 2;
+const MAX_WAITING_BYTES = 16 * 1024 ** 2;
+const MAX_ANSWER_BYTES = 256 * 1024;
+const NEVER_TAKEN = [400, 413, 415];
+
+const listed = (counts) => [...counts].map(({ url, calls }) => ({ url: scrubUrl(url).url, calls }));
+
+/** Posts described calls in batches. A batch that fails is offered again under the same number. */
+class Sender {
+  name = randomBytes(16).toString("hex");
+  number = 0;
+  apis = []; // those that quotamark has said that we call
+  waiting = [];
+  waitingBytes = 0;
+  dropped = new Tally();
+  fullAt = null;
+  inFlight = [];
+  unsent = null;
+  failures = 0;
+  flush = 0;
+  wake = () => {};
+
+  constructor({ target, shared, startedAt }) {
+    this.target = target;
+    this.shared = shared;
+    this.start = startedAt;
+  }
+
+  receive({ calls, dropped, inFlight, flush }) {
+    for (const watch of calls) {
+      const line = guarded(describe)(watch);
+      Atomics.sub(this.shared, ENDED_BYTES, watch.bytes);
+      if (line === undefined || this.waitingBytes > MAX_WAITING_BYTES) this.drop(watch.url);
+      else if (line) {
+        this.waiting.push({ url: watch.url, line });
+        this.waitingBytes += watch.url.length + line.length;
+      }
+    }
+    for (const { url, calls } of dropped) this.drop(url, calls);
+    this.inFlight = inFlight ?? this.inFlight;
+    if (flush) {
+      this.flush = flush;
+      this.wake();
+    }
+  }
+
+  drop(url, calls) {
+    this.dropped.count(url, calls);
+    this.fullAt ??= now();
+  }
+
+  async run() {
+    let sentMs = -Infinity; // the first batch says that this client has a hook
+    for (;;) {
+      const flush = this.flush;
+      this.flush = 0;
+      const isDue = performance.now() - sentMs >= IDLE_SEND_MS;
+      if (flush || isDue || this.unsent || this.waiting.length || this.dropped.size) {
+        sentMs = performance.now();
+        await this.sendAll(flush > 0);
+      }
+      if (flush) {
+        const unsent = this.waiting.length + (this.unsent?.calls.length ?? 0);
+        if (unsent) warn(`${unsent} calls are unsent, and lost if the program ends.`);
+        Atomics.store(this.shared, FLUSHED, flush);
+        Atomics.notify(this.shared, FLUSHED);
+      }
+      const backoffMs =
+        Math.min(1000 * 2 ** (this.failures - 1), MAX_BACKOFF_MS) * (0.7 + 0.3 * Math.random());
+      if (!this.flush) await this.sleep(this.failures ? backoffMs : SEND_MS);
+    }
+  }
+
+  sleep(ms) {
+    return new Promise((resolve) => setTimeout((this.wake = resolve), ms));
+  }
+
+  async sendAll(last) {
+    if (this.unsent && !(await this.deliver(this.unsent))) return;
+    let left = this.waiting.length; // what comes from now on is for the next round
+    do {
+      this.unsent = this.seal(left, last);
+      left -= this.unsent.calls.length;
+    } while ((await this.deliver(this.unsent)) && left);
+  }
+
+  seal(left, last) {
+    let [count, bytes] = [0, 0];
+    for (; count < Math.min(left, MAX_BATCH_CALLS) && bytes < MAX_BATCH_BYTES; count++) {
+      bytes += this.waiting[count].url.length + this.waiting[count].line.length;
+    }
+    const calls = this.waiting.splice(0, count);
+    this.waitingBytes -= bytes;
+    const heading = { number: ++this.number, start: this.start, end: this.start };
+    if (count < left) return { heading, calls }; // time is covered once all its calls are sent
+    const dropped = listed(this.dropped.values());
+    const lost = dropped.reduce((sum, host) => sum + host.calls, 0);
+    if (lost) warn(`${lost} calls were made but could not be reported.`);
+    this.start = now();
+    Object.assign(heading, {
+      end: this.fullAt ?? this.start,
+      last,
+      dropped,
+      in_flight: listed(this.inFlight),
+    });
+    [this.dropped, this.fullAt] = [new Tally(), null];
+    return { heading, calls };
+  }
+
+  /** False where the batch must be offered again. */
+  async deliver(batch) {
+    const { url } = this.target;
+    const { status, answer, error } = await this.post(batch).catch((error) => ({ error }));
+    if (error) return this.fail(`${url} cannot be reached (${error.code ?? error.name})`);
+    if (status === 200) {
+      if (!Array.isArray(answer?.apis))
+        return this.fail(`${url} does not answer as a quotamark dashboard`);
+      this.apis = answer.apis;
+    } else if (NEVER_TAKEN.includes(status)) {
+      warn(`a batch was refused with status ${status}. ${answer?.message ?? ""}`);
+      for (const call of batch.calls) this.drop(call.url);
+    } else {
+      return this.fail(`${url} answered ${status}. ${answer?.message ?? ""}`.replace(/[. ]+$/, ""));
+    }
+    [this.unsent, this.failures] = [null, 0];
+    return true;
+  }
+
+  fail(reason) {
+    if (!this.failures++) warn(`${reason}. Calls go on, and are reported later.`);
+    return false;
+  }
+
+  async post({ heading, calls }) {
+    const { url, key, client } = this.target;
+    const isSecure = url.startsWith("https");
+    const request = (isSecure ? https : http).request(`${url}/ingest`, {
+      method: "POST",
+      agent: false,
+      signal: AbortSignal.timeout(TIMEOUT_MS),
+      headers: {
+        Authorization: `Bearer ${key}`,
+        "Content-Type": "application/json",
+        "Content-Encoding": "gzip",
+        "User-Agent": `quotamark-hook/${VERSION} (Node)`,
+      },
+    });
+    // Once connected, so that the time that this takes is not taken for skew.
+    const send = () => {
+      const start = JSON.stringify({
+        sender: this.name,
+        client,
+        ...heading,
+        apis: this.apis,
+        sent_at: now(),
+      });
+      const body = `${start.slice(0, -1)},"calls":[${calls.map(({ line }) => line)}]}`;
+      request.end(zlib.gzipSync(body, { level: 1 }));
+    };
+    request.on("socket", (socket) => socket.once(isSecure ? "secureConnect" : "connect", send));
+    const response = await new Promise((resolve, reject) =>
+      request.on("response", resolve).on("error", reject),
+    );
+    let text = "";
+    for await (const chunk of response.setEncoding("utf8")) {
+      text += chunk;
+      if (text.length > MAX_ANSWER_BYTES) break;
+    }
+    return { status: response.statusCode, answer: parse(text) };
+  }
+}
+
+if (workerData?.quotamark) {
+  const sender = new Sender(workerData.quotamark);
+  parentPort.on("message", (message) => sender.receive(message));
+  sender.run();
+} else {
+  guarded(install)();
+}

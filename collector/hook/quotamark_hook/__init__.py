@@ -1,0 +1,63 @@
+"""Tells quotamark of the API calls that this program makes. The calls go straight to the API.
+
+Nothing here raises into the program. What goes wrong is logged as `quotamark_hook`.
+"""
+
+from __future__ import annotations
+
+import os
+from typing import TypeVar
+
+from quotamark_hook import libraries, lifetime
+from quotamark_hook.guard import guarded, log
+from quotamark_hook.reporter import Reporter
+from quotamark_hook.sender import Target
+
+__all__ = ["flush", "install", "instrument"]
+
+T = TypeVar("T")
+
+
+@guarded
+def install(url: str | None = None, key: str | None = None, client: str | None = None) -> None:
+    """Watch every call made with requests, httpx or aiohttp, also by sessions that exist already.
+
+    `url` is the dashboard's address, `key` a key that sends calls, and `client` this program's
+    name. They default to QUOTAMARK_URL, QUOTAMARK_KEY and QUOTAMARK_CLIENT.
+    """
+    if reporter := _reporter(url, key, client):
+        libraries.watch_all(reporter)
+
+
+def instrument(
+    session: T, url: str | None = None, key: str | None = None, client: str | None = None
+) -> T:
+    """Watch one requests or aiohttp session, or one httpx client, and give it back."""
+    _instrument(session, url, key, client)
+    return session
+
+
+def flush() -> None:
+    """Send what waits, within two seconds. For a process that is frozen or ends by `os._exit`."""
+    lifetime.flush()
+
+
+@guarded
+def _instrument(session: object, url: str | None, key: str | None, client: str | None) -> None:
+    if reporter := _reporter(url, key, client):
+        libraries.watch_one(session, reporter)
+
+
+def _reporter(url: str | None, key: str | None, client: str | None) -> Reporter | None:
+    setting = os.environ.get
+    try:
+        target = Target.parse(
+            url or setting("QUOTAMARK_URL", ""),
+            key or setting("QUOTAMARK_KEY", ""),
+            # Under the same name, quotamark knows this program's spans for repeats.
+            client or setting("QUOTAMARK_CLIENT") or setting("OTEL_SERVICE_NAME"),
+        )
+    except ValueError as error:
+        log.warning("quotamark: no calls are watched. %s", error)
+        return None
+    return lifetime.reporter_for(target)

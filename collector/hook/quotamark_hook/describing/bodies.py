@@ -1,0 +1,101 @@
+"""Reads a body of which only the two ends may be left."""
+
+from __future__ import annotations
+
+import json
+import re
+import zlib
+from contextlib import suppress
+from typing import Any
+
+from quotamark_hook.watch import MAX_HEAD_BYTES, Ends
+
+MAX_CUT_DEPTH = 3
+MAX_TAIL_TRIES = 8
+
+_TOKEN = re.compile(r'"[^"\\]*(?:\\.[^"\\]*)*"|["{}\[\],]', re.DOTALL)
+_CLOSERS = {"{": "}", "[": "]"}
+# The members that readers look for at the end of a long body.
+_TAIL_MEMBER = re.compile(
+    r'[,{]\s*(?="(?:errors?|error_code|error_message|extensions|account_id|usage|usageMetadata'
+    r'|complexity|model|query|operationName)"\s*:)'
+)
+_UNREAD = object()
+
+
+class Body:
+    __slots__ = ("_document", "head", "tail")
+
+    def __init__(self, ends: Ends) -> None:
+        self.head, self.tail = bytes(ends.head), ends.tail
+        self._document: Any = _UNREAD
+        if self.head.startswith(b"\x1f\x8b"):  # seen before the library unzipped it
+            with suppress(zlib.error):
+                self.head = zlib.decompressobj(31).decompress(self.head, MAX_HEAD_BYTES)
+
+    def mentions(self, *texts: bytes) -> bool:
+        return any(text in self.head or text in self.tail for text in texts)
+
+    @property
+    def text(self) -> str:
+        both = self.head + b"\n" + self.tail if self.tail else self.head
+        return both.decode(errors="replace")
+
+    @property
+    def document(self) -> Any:
+        """As much of its JSON as can be had, or None."""
+        if self._document is _UNREAD:
+            head = self.head.decode("utf-8-sig", "replace").lstrip()
+            self._document = None if self.tail else parse(head)
+            if self._document is None and head.startswith(("{", "[")):
+                self._document = _read_start(head)
+                if isinstance(self._document, dict):
+                    _add_end(self._document, self.tail.decode(errors="replace"))
+        return self._document
+
+
+def parse(text: str) -> Any:
+    try:
+        return json.loads(text, strict=False)
+    except (ValueError, RecursionError):
+        return None
+
+
+def dig(value: Any, *keys: str) -> Any:
+    for key in keys:
+        value = value.get(key) if isinstance(value, dict) else None
+    return value
+
+
+def _read_start(text: str) -> Any:
+    """Close cut JSON after the last member that is whole."""
+    closers: list[str] = []
+    whole = ""
+    end = 0
+    for token in _TOKEN.finditer(text):
+        mark = token[0]
+        if mark == '"':  # the cut is inside a string, which may be a long GraphQL query
+            if closers == ["}"] and (document := parse(text.rstrip("\\") + '"}')):
+                return document
+            break
+        if mark in _CLOSERS:
+            closers.append(_CLOSERS[mark])
+        elif mark in "]}":
+            del closers[-1:]
+        elif mark != ",":
+            continue
+        if len(closers) <= MAX_CUT_DEPTH:
+            end, whole = token.start() if mark == "," else token.end(), "".join(reversed(closers))
+    return parse(text[:end] + whole)
+
+
+def _add_end(document: dict[str, Any], tail: str) -> None:
+    """What follows a comma is valid behind the right openers only, which so tell its depth."""
+    for member in list(_TAIL_MEMBER.finditer(tail))[: -MAX_TAIL_TRIES - 1 : -1]:
+        rest = tail[member.end() :]
+        if members := parse("{" + rest):
+            document.update(members)
+        elif members := parse('{"data":{' + rest):
+            start = document.get("data")
+            members["data"] = {**(start if isinstance(start, dict) else {}), **members["data"]}
+            document.update(members)

@@ -1,0 +1,233 @@
+"""What a reader needs of a response's body: its errors, scrubbed, and its figures of quota."""
+
+from __future__ import annotations
+
+import html
+import json
+import re
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from quotamark_hook.describing.bodies import Body, dig, parse
+from quotamark_hook.describing.scrubbing import MAX_TEXT_CHARS, Scrubber
+
+MAX_ITEMS = 20
+MAX_DEPTH = 6
+MAX_TEXTS = 60  # scrubbed in one body
+MAX_PAGE_BYTES = 16 * 1024
+
+CODE_KEYS = (
+    *("code", "error_code", "errorCode", "Code", "__type", "reason", "errorType", "type"),
+    *("status", "error", "policyName", "quotaId", "status_code"),
+)
+MESSAGE_KEYS = (
+    *("message", "Message", "error_message", "errorMessage", "errorMessages", "errorSummary"),
+    *("error_description", "detail", "description", "msg", "title", "error"),
+)
+DETAIL_KEYS = (
+    *("extensions", "details", "errors", "violations", "Error"),
+    *("error_data", "metadata", "headers", "violated-policies"),
+)
+GENERATING_PATHS = r"(?:/completions|/responses|/messages|/embeddings|[gG]enerateContent)$"
+
+_ERROR_KEYS = frozenset((*CODE_KEYS, *MESSAGE_KEYS, *DETAIL_KEYS))
+_FIGURE_KEY = re.compile(
+    r"(?:retry|x-ratelimit-|complexity_budget_)[\w-]{0,30}|global", re.IGNORECASE | re.ASCII
+)
+_FIGURE = re.compile(r"[\d.]{1,20}[a-z]{0,2}|[\d:.TZ+-]{10,35}")
+_CODE = re.compile(r"[\w.:/#-]{1,200}")
+_GENERATING = re.compile(GENERATING_PATHS)
+_SLACK_METHOD = re.compile(r"/api/[a-z][A-Za-z]*\.[\w.]+$")
+_BATCH = re.compile(r"/(?:\$|%24)batch$")
+_XML_FIELD = re.compile(r"<(Code|Message)>([^<]*)</")
+_MARKUP = re.compile(r"<(script|style)\b.*?(?:</\1>|\Z)|<[^<>]*>", re.DOTALL | re.IGNORECASE)
+_EVENT = re.compile(r"^(?:event: ?([^\r\n]*)\r?\n)?data: ?([^\r\n]*)", re.MULTILINE)
+_ERROR_EVENT = re.compile(r'event: ?error|"error"(?!: ?null)|"response\.failed"')
+_USAGE_EVENT = re.compile(r'"usage(?:Metadata)?": ?\{')
+_GRAPHQL_MARKS = (b'"error', b'"complexity"', b"reset_in_x_", b'"cost"', b'"account_id"')
+
+
+class Answer(NamedTuple):
+    method: str
+    url: str
+    status: int
+    headers: dict[str, str]
+    graphql: bool
+
+
+class _Errors:
+    """Keeps the members of an error that readers look at. The scrubber is made only if needed."""
+
+    def __init__(self, make_scrubber: Callable[[], Scrubber]) -> None:
+        self._make_scrubber = make_scrubber
+        self._scrubber: Scrubber | None = None
+        self._texts = 0
+
+    def of(self, value: Any, key: str = "errors", depth: int = MAX_DEPTH) -> Any:
+        if isinstance(value, str):
+            return self._text(value, key)
+        if isinstance(value, list):
+            return [self.of(item, key, depth - 1) for item in value[:MAX_ITEMS] if depth]
+        if not isinstance(value, dict):
+            return value
+        kept = {}
+        for name, item in value.items() if depth else ():
+            if name in _ERROR_KEYS:
+                kept[name] = self.of(item, name, depth - 1)
+            elif _is_figure(name, item):
+                kept[name] = item
+            elif name != "data" and (waits := _waits(item, depth - 1)):
+                kept.setdefault("waits", waits)  # its own name may be an echo
+        return kept
+
+    def _text(self, text: str, key: str) -> str:
+        self._texts += 1
+        if self._texts > MAX_TEXTS:
+            return ""
+        self._scrubber = self._scrubber or self._make_scrubber()
+        if key in CODE_KEYS and _CODE.fullmatch(text):
+            return self._scrubber.code(text)
+        return self._scrubber.message(text)
+
+
+def reduce(answer: Answer, body: Body, make_scrubber: Callable[[], Scrubber]) -> str:
+    """A body that a reader takes for the same, or nothing where it would find nothing."""
+    if not body.head:
+        return ""
+    media_type = answer.headers.get("content-type", "")
+    errors = _Errors(make_scrubber)
+    if "event-stream" in media_type and (events := _events(answer, body, errors)):
+        return events
+    if answer.status >= 400:
+        document = body.document
+        is_json = isinstance(document, (dict, list))
+        kept = errors.of(document if is_json else _page(body))
+        if answer.graphql and isinstance(document, dict):
+            kept.update(_graphql(document, errors, False))
+        elif _BATCH.search(answer.url) and isinstance(document, dict):
+            kept.update(_throttled(document))
+    elif answer.graphql or "graphql" in media_type:
+        kept = _each(body, _GRAPHQL_MARKS, lambda part: _graphql(part, errors, bool(body.tail)))
+    elif "json" not in media_type:
+        return ""
+    elif answer.method == "POST" and _GENERATING.search(answer.url):
+        kept = _each(body, (b'"usage', b'"error"'), lambda part: _generated(part, errors))
+    elif "x-slack-req-id" in answer.headers or _SLACK_METHOD.search(answer.url):
+        kept = _each(body, (b'"error"',), lambda part: _not_ok(part, errors))
+    elif answer.method == "POST" and _BATCH.search(answer.url):
+        kept = _each(body, (b"429",), _throttled)
+    else:
+        return ""
+    return json.dumps(kept) if kept else ""
+
+
+def _each(body: Body, marks: tuple[bytes, ...], keep: Callable[[dict[str, Any]], Any]) -> Any:
+    """Most bodies hold none of the marks, and are never parsed."""
+    document = body.document if body.mentions(*marks) else None
+    if isinstance(document, list):
+        parts = [keep(part) for part in document if isinstance(part, dict)]
+        failed = [part for part in parts if any("error" in name for name in part)]
+        return failed[:MAX_ITEMS] or ([] if body.tail else [part for part in parts if part][-1:])
+    return keep(document) if isinstance(document, dict) else None
+
+
+def _graphql(document: dict[str, Any], errors: _Errors, is_cut: bool) -> dict[str, Any]:
+    kept: dict[str, Any] = {}
+    if any(map(document.get, ("errors", "error_code", "error_message"))):
+        kept = errors.of(document)
+    if cost := _numbers(dig(document, "extensions", "cost")):
+        kept["extensions"] = {**(dig(kept, "extensions") or {}), "cost": cost}
+    if re.fullmatch(r"\d{1,20}", str(document.get("account_id"))):
+        kept["account_id"] = document["account_id"]
+    data = document.get("data")
+    for name, field in data.items() if isinstance(data, dict) else ():
+        if isinstance(field, dict) and (name == "complexity" or "reset_in_x_seconds" in field):
+            # monday.com charges less for a query that asks for nothing else.
+            more = {"more": None} if is_cut or len(document["data"]) > 1 else {}
+            kept["data"] = {"complexity": _numbers(field), **more}
+            break
+    return kept
+
+
+def _generated(document: dict[str, Any], errors: _Errors) -> dict[str, Any]:
+    if isinstance(document.get("error"), dict) and "id" not in document:
+        return {"error": errors.of(document["error"])}
+    return _usage(document)
+
+
+def _usage(document: Any) -> dict[str, Any]:
+    holder = dig(document, "message") or dig(document, "response") or document
+    usage = _numbers(dig(holder, "usage") or dig(holder, "usageMetadata"))
+    return {"usage": usage} if usage else {}
+
+
+def _not_ok(document: dict[str, Any], errors: _Errors) -> dict[str, Any]:
+    failed = document.get("ok") is False
+    return {"ok": False, "error": errors.of(document.get("error"), "error")} if failed else {}
+
+
+def _throttled(document: dict[str, Any]) -> dict[str, Any]:
+    items = document.get("responses")
+    refused = [
+        {"status": 429, "headers": _waits(item.get("headers"), 1)}
+        for item in (items if isinstance(items, list) else ())
+        if dig(item, "status") == 429
+    ]
+    return {"responses": refused[:MAX_ITEMS]} if refused else {}
+
+
+def _events(answer: Answer, body: Body, errors: _Errors) -> str:
+    """A stream's first error, or else the first and last events that tell its usage."""
+    if not body.mentions(b"error", b'"usage', b"response.failed"):
+        return ""
+    usages = []
+    for found in _EVENT.finditer(body.text):
+        if _ERROR_EVENT.search(found[0]):
+            event = parse(found[2])
+            if dig(event, "type") == "response.failed":
+                event = {
+                    "type": "error",
+                    "error": dig(event, "response", "error") or "response_failed",
+                }
+            if "error" in (found[1], dig(event, "type")) or isinstance(dig(event, "error"), dict):
+                return f"event: error\ndata: {json.dumps(errors.of(event or found[2]))}\n\n"
+        if _USAGE_EVENT.search(found[2]) and _GENERATING.search(answer.url):
+            usages.append(found[2])
+    kept = filter(None, (_usage(parse(data)) for data in usages[:1] + usages[-1:]))
+    return "".join(f"data: {json.dumps(usage)}\n\n" for usage in kept)
+
+
+def _page(body: Body) -> dict[str, str]:
+    """The error in XML, a web page or plain text."""
+    text = body.head[:MAX_PAGE_BYTES].decode(errors="replace")
+    fields = dict(_XML_FIELD.findall(text)) or {"message": _MARKUP.sub(" ", text)}
+    words = {key: " ".join(value.split())[:MAX_TEXT_CHARS] for key, value in fields.items()}
+    return {key: html.unescape(value) for key, value in words.items()}
+
+
+def _is_figure(name: str, value: Any) -> bool:
+    if not _FIGURE_KEY.fullmatch(name):
+        return False
+    return isinstance(value, (int, float)) or bool(
+        isinstance(value, str) and _FIGURE.fullmatch(value)
+    )
+
+
+def _waits(value: Any, depth: int) -> dict[str, Any]:
+    waits: dict[str, Any] = {}
+    for part in value[:MAX_ITEMS] if isinstance(value, list) else [value]:
+        for name, item in part.items() if isinstance(part, dict) and depth else ():
+            if name[:5].lower() == "retry" and _is_figure(name, item):
+                waits.setdefault(name, item)
+            elif name != "data":
+                waits = {**_waits(item, depth - 1), **waits}
+    return waits
+
+
+def _numbers(value: Any, depth: int = 2) -> dict[str, Any]:
+    members = list(value.items())[:MAX_ITEMS] if isinstance(value, dict) and depth else []
+    kept = {
+        name: item if isinstance(item, (int, float)) else _numbers(item, depth - 1)
+        for name, item in members
+    }
+    return {name: item for name, item in kept.items() if item != {}}

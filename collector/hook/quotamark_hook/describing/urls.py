@@ -1,0 +1,70 @@
+"""From a URL to one that may leave the program: no password, no query, no secret in its path."""
+
+from __future__ import annotations
+
+import re
+from typing import NamedTuple
+
+from quotamark_hook.describing.shapes import MIN_TOKEN_CHARS, hide_emails, hide_tokens
+
+MAX_URL_CHARS = 2048
+
+# Where the path holds the credential: a pattern for the origin, and one for the path.
+SECRET_PATHS = (
+    (r"[/.]slack\.com$", r"/(?:services|workflows|triggers|commands|actions)/(?P<token>.+)"),
+    (r"[/.]discord(?:app)?\.com$", r"/(?:webhooks|interactions)/[^/]+/(?P<token>[^/]+)"),
+    (r"/api\.telegram\.org$", r"/bot(?P<token>[^/]+)"),
+    ("", r"/bot(?P<token>\d+(?::|%3[Aa])[^/]+)"),
+    ("", r"/services/(?P<token>T\w+/B\w+/.+)"),
+)
+
+_SECRET_PATHS = [(re.compile(origin), re.compile(path)) for origin, path in SECRET_PATHS]
+_URL = re.compile(r"([^:/?#]*://)?(?:([^/?#]*)@)?([^/?#]*)([^?#]*)")
+_WORTH_A_LOOK = re.compile(
+    rf"[;@%]|eyJ|[\w+=~-]{{{MIN_TOKEN_CHARS}}}"
+    r"|/(?:bot|services|workflows|triggers|commands|actions|webhooks|interactions)"
+)
+_PATH_PARAMETER = re.compile(r"(;[\w.-]+=)[^;/]+")  # as in ;jsessionid=…
+_BOT_ID = re.compile(r"\d{1,20}(?::|%3[Aa])")  # Telegram's public half, which names the account
+_ACCOUNT_ID = re.compile(r"(/Accounts/AC[0-9A-Za-z]{32}\b)")  # Twilio's, which looks random
+
+
+class Place(NamedTuple):
+    url: str
+    token: str | None  # a credential that the path carried
+    secrets: tuple[str, ...]  # all that was taken out
+    has_key: bool  # its path begins with a quotamark key, as only one to the proxy does
+
+
+def normalise_origin(origin: str) -> str:
+    origin = origin.lower()
+    return origin.removesuffix(":443" if origin.startswith("https") else ":80")
+
+
+def scrub_url(url: str) -> Place:
+    parts = _URL.match(url)
+    scheme, user, host, raw_path = parts.groups("") if parts else ("", "", "", "")
+    origin, raw_path = normalise_origin(scheme + host), raw_path[:MAX_URL_CHARS]
+    has_key = raw_path.startswith("/qm_")
+    if has_key:
+        return Place(origin, None, (), True)
+    if not _WORTH_A_LOOK.search(raw_path):
+        return Place(origin + raw_path, None, (user,), False)
+    path, token = _take_token(origin, raw_path)
+    path = hide_emails(_PATH_PARAMETER.sub(r"\1{token}", path))
+    pieces = _ACCOUNT_ID.split(path)
+    pieces[::2] = [hide_tokens(piece, "{id}") for piece in pieces[::2]]
+    path = "".join(pieces)
+    taken = set(raw_path.split("/")) - set(path.split("/"))
+    return Place(origin + path, token, (user, token or "", *taken), False)
+
+
+def _take_token(origin: str, path: str) -> tuple[str, str | None]:
+    for origins, paths in _SECRET_PATHS:
+        if origins.search(origin) and (found := paths.search(path)):
+            start, end = found.span("token")
+            bot_id = _BOT_ID.match(found["token"])
+            return f"{path[:start]}{bot_id[0] if bot_id else ''}{{token}}{path[end:]}", found[
+                "token"
+            ]
+    return path, None

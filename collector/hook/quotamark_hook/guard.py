@@ -1,0 +1,36 @@
+"""Keeps the hook's own faults away from the program."""
+
+from __future__ import annotations
+
+import functools
+import logging
+import traceback
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+log = logging.getLogger("quotamark_hook")
+
+
+def guarded(function: F) -> F:
+    """The same function, but it gives None where it would raise."""
+
+    @functools.wraps(function)
+    def attempt(*args: Any, **options: Any) -> Any:
+        try:
+            return function(*args, **options)
+        except Exception as error:
+            # The exception's text may quote a secret, so only its type and place are logged.
+            frame, line = list(traceback.walk_tb(error.__traceback__))[-1]
+            _log_once(type(error).__name__, frame.f_code.co_filename, line)
+            return None
+
+    return cast(F, attempt)
+
+
+@functools.lru_cache(maxsize=256)
+def _log_once(error: str, file: str, line: int) -> None:
+    log.warning(
+        "quotamark: the hook failed, and the program goes on: %s at %s:%d", error, file, line
+    )

@@ -1,0 +1,235 @@
+"""Posts described calls in batches. A batch that fails is offered again under the same number."""
+
+from __future__ import annotations
+
+import gzip
+import http.client
+import json
+import os
+import queue
+import random
+import re
+import threading
+import time
+from collections import deque
+from collections.abc import Callable, Iterable
+from contextlib import closing, suppress
+from typing import Any, NamedTuple
+
+from quotamark_hook.describing.urls import normalise_origin, scrub_url
+from quotamark_hook.guard import guarded, log
+
+VERSION = "0.1.0"
+SEND_S = 1
+IDLE_SEND_S = 5
+MAX_BACKOFF_S = 5
+TIMEOUT_S = 10
+MAX_BATCH_CALLS = 1000
+MAX_BATCH_BYTES = 1024**2
+MAX_WAITING_BYTES = 16 * 1024**2
+MAX_TALLIED_HOSTS = 100
+MAX_ANSWER_BYTES = 256 * 1024
+
+_URL = re.compile(r"(https?)://([\w.-]+|\[[0-9a-f:]+\])(?::(\d{1,5}))?(/[!-~]*)?", re.IGNORECASE)
+_NEVER_TAKEN = (400, 413, 415)
+
+
+class Target(NamedTuple):
+    url: str
+    key: str
+    client: str | None
+
+    @classmethod
+    def parse(cls, url: str, key: str, client: str | None) -> Target:
+        parts, key = _URL.fullmatch(url.strip()), key.strip()
+        if not parts:
+            raise ValueError("The URL must be the dashboard's, such as http://localhost:8000.")
+        if not re.fullmatch("[!-~]+", key):
+            raise ValueError("A key is needed. Make one with: quotamark key add NAME")
+        path = (parts[4] or "").rstrip("/").removesuffix("/ingest")
+        origin = normalise_origin(parts[0].removesuffix(parts[4] or ""))
+        return cls(origin + path, key, str(client) if client else None)
+
+    def __repr__(self) -> str:
+        return f"Target({self.url})"
+
+
+class FlushRequest:
+    """Its batch says that it is the last. If the program lives on, the next takes that back."""
+
+    def __init__(self) -> None:
+        self.given_up = False
+        self._done = threading.Event()
+        self.finish = self._done.set
+
+    def wait(self, seconds: float) -> None:
+        self.given_up = not self._done.wait(max(0.0, seconds))
+        if self.given_up:
+            log.warning("quotamark: no answer came in time, so the last calls may be lost.")
+
+
+class Tally(dict[str, list[Any]]):
+    """Counts calls by host, each with one URL that lets quotamark find the API."""
+
+    def count(self, url: str) -> None:
+        origin = "/".join(url.split("/", 3)[:3])
+        if origin not in self and len(self) >= MAX_TALLIED_HOSTS:
+            origin = url = ""
+        self.setdefault(origin, [url, 0])[1] += 1
+
+    def listed(self) -> list[dict[str, Any]]:
+        return [{"url": scrub_url(url).url, "calls": calls} for url, calls in self.values()]
+
+
+class Batch(NamedTuple):
+    heading: dict[str, Any]
+    calls: list[tuple[str, bytes]]
+
+
+class Sender:
+    def __init__(self, target: Target, urls_in_flight: Callable[[], Iterable[str]]) -> None:
+        self.awaited: FlushRequest | None = None
+        self._target = target
+        self._urls_in_flight = urls_in_flight
+        self._name = os.urandom(16).hex()
+        self._number = 0
+        self._start = time.time()
+        self._apis: list[str] = []  # those that quotamark has said that we call
+        self._unsent: Batch | None = None
+        self._flushes: queue.SimpleQueue[FlushRequest] = queue.SimpleQueue()
+        self._failures = 0
+
+        self._waiting: deque[tuple[str, bytes]] = deque()
+        self._added_bytes = self._sealed_bytes = 0  # each has one thread that writes it
+        self._drop_lock = threading.RLock()  # guards the next two
+        self._dropped = Tally()
+        self._full_at: float | None = None
+
+    def add(self, url: str, line: bytes) -> None:
+        if self._added_bytes - self._sealed_bytes > MAX_WAITING_BYTES:
+            self.drop(url)
+        else:
+            self._added_bytes += len(url) + len(line)
+            self._waiting.append((url, line))
+
+    def drop(self, url: str) -> None:
+        with self._drop_lock:
+            self._dropped.count(url)
+            self._full_at = self._full_at or time.time()
+
+    def flush(self, request: FlushRequest) -> None:
+        self._flushes.put(request)
+
+    def hangs(self) -> bool:
+        """Whether a flush has already been waited for in vain, as on SIGTERM before the exit."""
+        return self.awaited is not None and self.awaited.given_up
+
+    def run(self) -> None:
+        wait_s, sent_at = 0.0, float("-inf")  # the first batch says that this client has a hook
+        while True:
+            request = None
+            with suppress(queue.Empty):
+                request = self._flushes.get(timeout=wait_s)
+            is_due = time.monotonic() - sent_at >= IDLE_SEND_S
+            if request or is_due or self._unsent or self._waiting or self._dropped:
+                sent_at = time.monotonic()
+                self._send_all(last=request is not None)
+            if request is not None:
+                self._finish(request)
+            wait_s = SEND_S
+            if self._failures:  # not the shared generator, which the program may have seeded
+                wait_s = min(2 ** min(self._failures - 1, 8), MAX_BACKOFF_S)
+                wait_s *= random.SystemRandom().uniform(0.7, 1)
+
+    def _finish(self, request: FlushRequest) -> None:
+        if unsent := len(self._waiting) + len(self._unsent.calls if self._unsent else ()):
+            log.warning("quotamark: %d calls are unsent, and lost if the program ends.", unsent)
+        self.awaited = None
+        request.finish()
+
+    @guarded
+    def _send_all(self, last: bool) -> None:
+        if self._unsent is not None and not self._deliver(self._unsent):
+            return
+        left = len(self._waiting)  # what comes from now on is for the next round
+        while True:
+            self._unsent = batch = self._seal(left, last)
+            left -= len(batch.calls)
+            if not self._deliver(batch) or not left:
+                return
+
+    def _seal(self, left: int, last: bool) -> Batch:
+        calls: list[tuple[str, bytes]] = []
+        size = 0
+        while len(calls) < min(left, MAX_BATCH_CALLS) and size < MAX_BATCH_BYTES:
+            calls.append(self._waiting.popleft())
+            size += sum(map(len, calls[-1]))
+        self._sealed_bytes += size
+        self._number += 1
+        heading = {"number": self._number, "start": self._start, "end": self._start}
+        if len(calls) == left:  # time is covered once all its calls are sent
+            with self._drop_lock:
+                now = time.time()
+                dropped, end = self._dropped, self._full_at or now
+                self._dropped, self._full_at = Tally(), None
+            if lost := sum(count for _, count in dropped.values()):
+                log.warning("quotamark: %d calls were made but could not be reported.", lost)
+            in_flight = Tally()
+            for url in () if last else self._urls_in_flight():
+                in_flight.count(url)
+            counts = {"dropped": dropped.listed(), "in_flight": in_flight.listed()}
+            self._start = now
+            return Batch({**heading, **counts, "end": end, "last": last}, calls)
+        return Batch(heading, calls)
+
+    def _deliver(self, batch: Batch) -> bool:
+        """False where the batch must be offered again."""
+        try:
+            status, answer = self._post(batch)
+            if status == 200:
+                self._apis = list(json.loads(answer)["apis"])
+        except (OSError, http.client.HTTPException) as error:
+            return self._fail(f"{self._target.url} cannot be reached ({type(error).__name__})")
+        except (ValueError, LookupError, TypeError):
+            return self._fail(f"{self._target.url} does not answer as a quotamark dashboard")
+        if status in _NEVER_TAKEN:
+            log.warning("quotamark: a batch was refused with status %d. %s", status, _say(answer))
+            for url, _ in batch.calls:
+                self.drop(url)
+        elif status != 200:
+            return self._fail(f"{self._target.url} answered {status}. {_say(answer)}".strip(". "))
+        self._unsent, self._failures = None, 0
+        return True
+
+    def _fail(self, reason: str) -> bool:
+        if not self._failures:
+            log.warning("quotamark: %s. Calls go on, and are reported later.", reason)
+        self._failures += 1
+        return False
+
+    def _post(self, batch: Batch) -> tuple[int, bytes]:
+        """With `http.client`, which no hook watches and which follows no redirect with the key."""
+        scheme, _, rest = self._target.url.partition("://")
+        host, slash, path = rest.partition("/")
+        connect = http.client.HTTPSConnection if scheme == "https" else http.client.HTTPConnection
+        with closing(connect(host, timeout=TIMEOUT_S)) as connection:
+            connection.connect()  # first, so that the time that it takes is not taken for skew
+            heading = {"sender": self._name, "client": self._target.client, **batch.heading}
+            heading.update(apis=self._apis, sent_at=time.time())
+            calls = b",".join(line for _, line in batch.calls)
+            body = b'%b,"calls":[%b]}' % (json.dumps(heading).encode()[:-1], calls)
+            headers = {
+                "Authorization": f"Bearer {self._target.key}",
+                "Content-Type": "application/json",
+                "Content-Encoding": "gzip",
+                "User-Agent": f"quotamark-hook/{VERSION} (Python)",
+            }
+            connection.request("POST", f"{slash}{path}/ingest", gzip.compress(body, 1), headers)
+            response = connection.getresponse()
+            return response.status, response.read(MAX_ANSWER_BYTES)
+
+
+def _say(answer: bytes) -> str:
+    with suppress(ValueError, LookupError, TypeError):
+        return str(json.loads(answer)["message"])
+    return ""

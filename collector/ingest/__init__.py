@@ -1,0 +1,1 @@
+"""Decodes what hooks and OpenTelemetry exporters post into exchanges."""

@@ -1,0 +1,65 @@
+"""A posted body, within the limits that both endpoints state."""
+
+import gzip
+import io
+import json
+import re
+import zlib
+from http import HTTPStatus
+from itertools import accumulate
+from typing import Any
+
+MAX_BYTES = 16 * 1024**2  # as sent, and again once unzipped
+MAX_NESTING = 64
+MAX_ITEMS = 50_000  # calls, or spans of any kind
+
+_STRING = re.compile(rb'"(?:[^"\\]++|\\.)*+"?', re.DOTALL)
+_NOT_BRACKETS = bytes(set(range(256)) - set(b"[]{}"))
+_STEPS = bytes.maketrans(b"[{]}", b"\x01\x01\xff\xff")
+
+
+class IngestError(Exception):
+    """Turns a whole request away. Its text never quotes what was sent."""
+
+    def __init__(self, status: HTTPStatus, message: str) -> None:
+        super().__init__(message)
+        self.status = status
+
+
+def check_size(size_bytes: int, what: str = "The body") -> None:
+    if size_bytes > MAX_BYTES:
+        message = f"{what} is over {MAX_BYTES // 1024**2} MiB. Send smaller batches."
+        raise IngestError(HTTPStatus.REQUEST_ENTITY_TOO_LARGE, message)
+
+
+def check_count(items: int) -> None:
+    if items > MAX_ITEMS:
+        message = f"The batch has over {MAX_ITEMS:,} items. Send smaller batches."
+        raise IngestError(HTTPStatus.REQUEST_ENTITY_TOO_LARGE, message)
+
+
+def unzip(body: bytes, content_encoding: str) -> bytes:
+    coding = content_encoding.strip().lower()
+    if coding in ("", "identity"):
+        return body
+    if coding != "gzip":
+        message = "The only Content-Encoding that is taken is gzip."
+        raise IngestError(HTTPStatus.UNSUPPORTED_MEDIA_TYPE, message)
+    try:
+        content = gzip.GzipFile(fileobj=io.BytesIO(body)).read(MAX_BYTES + 1)
+    except (OSError, EOFError, zlib.error):
+        raise IngestError(HTTPStatus.BAD_REQUEST, "The body is not valid gzip.") from None
+    check_size(len(content), "Unzipped, the body")
+    return content
+
+
+def parse_json(body: bytes) -> Any:
+    """With `json`, since msgspec gives up on all of it over half a character in one string."""
+    steps = _STRING.sub(b"", body).translate(_STEPS, _NOT_BRACKETS)
+    if MAX_NESTING + 1 in accumulate(memoryview(steps).cast("b")):
+        message = f"The JSON is nested more than {MAX_NESTING} deep."
+        raise IngestError(HTTPStatus.BAD_REQUEST, message)
+    try:
+        return json.loads(body.decode("utf-8-sig", "replace"))
+    except ValueError as error:
+        raise IngestError(HTTPStatus.BAD_REQUEST, f"The body is not valid JSON: {error}") from None

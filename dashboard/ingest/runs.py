@@ -1,0 +1,73 @@
+"""The hooks that this process has heard from: their clocks, and whether they still run."""
+
+import threading
+from dataclasses import dataclass
+
+from collector.ingest.hooks import HookBatch
+from collector.ingest.skew import Skew, judge_skew
+from dashboard.analysis.grains import DAY
+from dashboard.storage.models.ingest import Source
+
+LIVE_S = 30  # after its last batch; an idle hook sends one every five seconds
+EDGE_S = 1  # by which a span and a hook may differ on when a call began
+MAX_RUNS = 10_000
+
+
+@dataclass(frozen=True, slots=True)
+class Run:
+    client: str
+    number: int  # of its latest batch
+    skew: Skew
+    live_from: float
+    live_until: float
+    end: float  # of its latest batch, on our clock
+    own_end: float  # the same, on its own
+
+
+class Runs:
+    def __init__(self, now: float) -> None:
+        self._since = now
+        self._lock = threading.Lock()
+        self._runs: dict[str, Run] = {}  # by sender, the one heard from last at the end
+
+    def get(self, sender: str) -> Run | None:
+        return self._runs.get(sender)
+
+    def keep(self, sender: str, run: Run) -> None:
+        with self._lock:
+            self._runs.pop(sender, None)
+            self._runs[sender] = run
+            if len(self._runs) > MAX_RUNS:
+                del self._runs[next(iter(self._runs))]
+
+    def of_client(self, client: str) -> list[Run]:
+        with self._lock:
+            return [run for run in self._runs.values() if run.client == client]
+
+    def hooked_times(self, client: str, stored: Source | None) -> list[tuple[float, float]]:
+        """When a hook saw this client's calls. Spans' times are not corrected, so skew widens it."""
+        times = [(r.live_from, r.live_until, r.skew.seconds) for r in self.of_client(client)]
+        if stored and stored.live_from is not None and stored.live_until is not None:
+            until = stored.live_until
+            # A hook that ran when we stopped may still hold calls, and its spans may come first.
+            if stored.seen_at < until and self._since - DAY < stored.seen_at < self._since:
+                until = max(until, self._since + LIVE_S)
+            times.append((stored.live_from, until, stored.skew_s))
+        return [
+            (start + min(0, skew_s) - EDGE_S, end + max(0, skew_s)) for start, end, skew_s in times
+        ]
+
+
+def follow(before: Run | None, batch: HookBatch, client: str, now: float) -> Run:
+    skew = judge_skew(before.skew if before else None, batch.sent_at, now)
+    end = min(batch.end - skew.seconds, now)
+    live_from = before.live_from if before else min(batch.start - skew.seconds, end)
+    return Run(
+        client, batch.number, skew, live_from, now + LIVE_S * (not batch.last), end, batch.end
+    )
+
+
+def batch_start(before: Run | None, run: Run, batch: HookBatch) -> float:
+    """Exactly where the one before ended, whatever the skew did, so that coverage has no seam."""
+    continues = before is not None and before.own_end == batch.start
+    return min(before.end if before and continues else batch.start - run.skew.seconds, run.end)

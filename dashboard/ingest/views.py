@@ -1,0 +1,96 @@
+"""The two endpoints that take a key in place of a sign-in."""
+
+import time
+from collections.abc import Callable
+from functools import cache, wraps
+from http import HTTPStatus
+
+import msgspec
+from django.conf import settings
+from django.contrib.auth.decorators import login_not_required
+from django.http import HttpRequest, HttpResponse, JsonResponse
+from django.views.decorators.csrf import csrf_exempt
+
+from collector.ingest import otlp
+from collector.ingest.hooks import decode_hook_batch
+from collector.ingest.payload import MAX_BYTES, IngestError, check_size, unzip
+from collector.ingest.spans import decode_spans
+from collector.settings import hash_key, read_settings
+from dashboard.ingest.intake import Intake
+from dashboard.ingest.placing import Here
+
+RETRY_AFTER_S = 5
+
+Take = Callable[[bytes, str, Here, float], HttpResponse]
+
+
+@cache
+def intake() -> Intake:
+    return Intake(settings.DATA_DIR, time.time())
+
+
+def _endpoint(*media_types: str) -> Callable[[Take], Callable[[HttpRequest], HttpResponse]]:
+    def decorate(take: Take) -> Callable[[HttpRequest], HttpResponse]:
+        @login_not_required
+        @csrf_exempt
+        @wraps(take)
+        def view(request: HttpRequest) -> HttpResponse:
+            now, media_type = time.time(), (request.content_type or "").lower()
+            try:
+                if request.method != "POST":
+                    raise IngestError(HTTPStatus.METHOD_NOT_ALLOWED, "Only POST is taken here.")
+                here = _let_in(request)
+                if media_type not in media_types:
+                    message = f"The Content-Type must be {' or '.join(media_types)}."
+                    raise IngestError(HTTPStatus.UNSUPPORTED_MEDIA_TYPE, message)
+                body = request.read(MAX_BYTES + 1)
+                check_size(len(body))
+                body = unzip(body, request.headers.get("Content-Encoding", ""))
+                return take(body, media_type, here, now)
+            except IngestError as error:
+                return _turn_away(error, media_type if media_type in media_types else otlp.JSON)
+
+        return view
+
+    return decorate
+
+
+@_endpoint(otlp.JSON)
+def ingest(body: bytes, media_type: str, here: Here, now: float) -> HttpResponse:
+    slugs, faults = intake().take_batch(decode_hook_batch(body), here, now)
+    return JsonResponse({"apis": slugs, "invalid": len(faults)})
+
+
+@_endpoint(otlp.PROTOBUF, otlp.JSON)
+def traces(body: bytes, media_type: str, here: Here, now: float) -> HttpResponse:
+    decoded = decode_spans(otlp.decode_export(body, media_type), now)
+    if decoded.arrivals or decoded.faults:
+        intake().take_spans(decoded, here, now)
+    return HttpResponse(otlp.encode_answer(decoded.faults, media_type), media_type)
+
+
+def _let_in(request: HttpRequest) -> Here:
+    """By the settings file, so that a key works, or stops working, without the database."""
+    try:
+        published = read_settings(settings.DATA_DIR)
+    except (OSError, msgspec.DecodeError):
+        message = "The settings file cannot be read. Send the batch again."
+        raise IngestError(HTTPStatus.SERVICE_UNAVAILABLE, message) from None
+    scheme, _, key = request.headers.get("Authorization", "").strip().partition(" ")
+    if scheme.lower() != "bearer" or hash_key(key.strip()) not in published.key_hashes:
+        message = (
+            "A key that may send calls is needed, as Authorization: Bearer KEY."
+            " Make one with: quotamark key add NAME"
+        )
+        raise IngestError(HTTPStatus.UNAUTHORIZED, message)
+    return Here(published, request.get_host().lower(), settings.PROXY_PORT)
+
+
+def _turn_away(error: IngestError, media_type: str) -> HttpResponse:
+    headers = {
+        HTTPStatus.UNAUTHORIZED: {"WWW-Authenticate": "Bearer"},
+        HTTPStatus.METHOD_NOT_ALLOWED: {"Allow": "POST"},
+        HTTPStatus.SERVICE_UNAVAILABLE: {"Retry-After": str(RETRY_AFTER_S)},
+    }.get(error.status)
+    body = otlp.encode_error(str(error), media_type)
+    return HttpResponse(body, media_type, error.status, headers=headers)

@@ -1,0 +1,28 @@
+from importlib.resources import files
+
+from django.contrib import messages
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import get_object_or_404, redirect
+from django.views.decorators.http import require_GET, require_POST
+
+from dashboard.recording.discovery import add_found_api, guess_api
+from dashboard.storage.models.ingest import UnwatchedHost
+
+NODE_HOOK = "quotamark-hook.mjs"
+
+
+@require_GET
+def node_hook(request: HttpRequest) -> HttpResponse:
+    source = (files("collector") / "hook" / NODE_HOOK).read_bytes()
+    headers = {"Content-Disposition": f'attachment; filename="{NODE_HOOK}"'}
+    return HttpResponse(source, "text/javascript; charset=utf-8", headers=headers)
+
+
+@require_POST
+def adopt(request: HttpRequest, pk: int) -> HttpResponse:
+    host = get_object_or_404(UnwatchedHost, pk=pk)
+    guess = guess_api(host.origin)
+    api = add_found_api(guess.base_url, guess.provider)
+    host.delete()
+    messages.success(request, f"Calls to {api.base_url} are recorded from now on.")
+    return redirect("api-settings", api.slug)

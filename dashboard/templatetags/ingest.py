@@ -1,0 +1,59 @@
+import time
+from typing import Any
+
+from django import template
+
+from collector.ingest.skew import TRANSIT_S
+from dashboard.analysis.grains import DAY
+from dashboard.recording.discovery import guess_api
+from dashboard.storage.installation import public_url
+from dashboard.storage.models import Api
+from dashboard.storage.models.ingest import Source, SpanFeed, UnwatchedHost
+
+LISTED_S = 30 * DAY  # after a client or a host was last heard of
+
+register = template.Library()
+
+
+@register.inclusion_tag("ingest/sources.html", takes_context=True)
+def ingest_sources(context: template.RequestContext) -> dict[str, Any]:
+    now, request = time.time(), context["request"]
+    sources = Source.objects.filter(seen_at__gt=now - LISTED_S).order_by("client", "way_in")
+    hosts = UnwatchedHost.objects.filter(seen_at__gt=now - LISTED_S).order_by("-calls", "origin")
+    watched = set(Api.objects.values_list("base_url", flat=True))
+    return {
+        "now": now,
+        "csrf_token": context.get("csrf_token"),
+        "url": public_url() or request.build_absolute_uri("/").rstrip("/"),
+        "sources": [(source, _state(source, now), _skew_s(source)) for source in sources],
+        "hosts": [host for host in hosts if guess_api(host.origin).base_url not in watched],
+    }
+
+
+@register.inclusion_tag("ingest/span_notes.html")
+def span_notes(api: Api, since: float) -> dict[str, Any]:
+    """The clients whose spans leave something unknown of the time from `since` on."""
+    feeds = SpanFeed.objects.filter(api=api, seen_at__gte=since).order_by("client")
+
+    def clients(field: str) -> list[str]:
+        return [feed.client for feed in feeds if (getattr(feed, field) or -1) >= since]
+
+    recorded, with_headers = clients("recorded_at"), clients("headers_at")
+    return {
+        "recorded": recorded,
+        "bare": [client for client in recorded if client not in with_headers],
+        "sampled": clients("sampled_at"),
+        "hooked": clients("hooked_at"),
+    }
+
+
+def _state(source: Source, now: float) -> str:
+    if source.live_until is None:
+        return ""
+    if source.live_until <= source.seen_at:
+        return "ended"
+    return "running" if source.live_until > now else "silent"
+
+
+def _skew_s(source: Source) -> float | None:
+    return abs(source.skew_s) if abs(source.skew_s) > TRANSIT_S else None
