@@ -3,6 +3,7 @@
 import argparse
 import os
 import sys
+from contextlib import AbstractContextManager, nullcontext
 from importlib import import_module
 from importlib.metadata import version
 
@@ -31,6 +32,8 @@ COMMANDS = {
     "doctor": "check the installation",
 }
 WITHOUT_STORAGE = ("collect", "demo", "explain")  # these open it themselves, or never
+# `config` logs its changes itself, in the transaction that makes them.
+LOGGED = ("api", "changepassword", "createsuperuser", "import", "key", "poll", "user")
 FROM_DJANGO = ("changepassword", "check", "createsuperuser", "makemigrations", "migrate", "shell")
 
 
@@ -66,7 +69,8 @@ def open_storage() -> None:
 def _run(words: list[str]) -> None:
     if words and words[0] in FROM_DJANGO:
         set_up_django() if words[0] in ("check", "makemigrations", "migrate") else open_storage()
-        execute_from_command_line(["quotamark", *words])
+        with _logging_changes(words[0]):
+            execute_from_command_line(["quotamark", *words])
         return
     name = _top_parser().parse_args(words[:1] or ["--help"]).command
     if name not in WITHOUT_STORAGE:
@@ -74,7 +78,16 @@ def _run(words: list[str]) -> None:
     command = import_module(f"dashboard.commands.{'import_' if name == 'import' else name}")
     parser = argparse.ArgumentParser(f"quotamark {name}", description=command.__doc__)
     command.add_arguments(parser)
-    command.run(parser.parse_args(words[1:]))
+    with _logging_changes(name):
+        command.run(parser.parse_args(words[1:]))
+
+
+def _logging_changes(name: str) -> AbstractContextManager[None]:
+    if name not in LOGGED:
+        return nullcontext()
+    from dashboard.team.changes import logged_as  # only once Django is set up
+
+    return logged_as(f"quotamark {name}")
 
 
 def _top_parser() -> argparse.ArgumentParser:

@@ -10,7 +10,6 @@ from dashboard.commands.common import say, valid
 from dashboard.setup import people
 from dashboard.storage.installation import public_url
 from dashboard.storage.models.team import Role
-from dashboard.team.changes import logged_as
 from dashboard.wording import duration
 
 DEFAULT_URL = "http://127.0.0.1:8000"
@@ -37,8 +36,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def run(options: Namespace) -> None:
     try:
-        with logged_as("quotamark user"):
-            options.action(options)
+        options.action(options)
     except people.PersonError as fault:
         raise CommandError(str(fault)) from None
 

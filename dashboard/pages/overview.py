@@ -42,7 +42,7 @@ class ApiRow:
 def overview(request: HttpRequest) -> HttpResponse:
     now = time.time()
     period = make_period(now - DAY, now, timezone.get_current_timezone(), HOUR)
-    rows = [_api_row(api, period, now) for api in Api.objects.all()]
+    rows = [_api_row(api, period, now) for api in Api.objects.active()]
     rows.sort(
         key=lambda row: (
             not row.incidents,

@@ -55,4 +55,5 @@ def test_archiving_stops_forwarding_and_keeps_history(admin_client):
         assert ('"old"' in (settings.DATA_DIR / SETTINGS_FILE).read_text()) == active
         assert Api.objects.active().exists() == active
         assert ("is archived" in admin_client.get("/apis/old").text) != active
+        assert ('id="api-old"' in admin_client.get("/").text) == active
         assert calls_by(api, "client") == {"app": 7}

@@ -87,3 +87,13 @@ def test_a_change_is_logged_though_the_rest_fails():
     with pytest.raises(ZeroDivisionError), logged_as("someone"):
         assert Api.objects.update(proxied=False) / 0
     assert logged() == [("someone", "changed", "API api", {"proxied": ("yes", "no")})]
+
+
+def test_commands_are_logged_by_their_name(installation):
+    installation.run("api", "add", "copera")
+    installation.run("user", "invite", "reader")
+    listing = "for one in Change.objects.order_by('pk'): print(one.who, one.action, one.thing)"
+    assert installation.run("shell", "-v0", "-c", listing).stdout.splitlines() == [
+        "quotamark api added API copera",
+        "quotamark user added person reader",
+    ]

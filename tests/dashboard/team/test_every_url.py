@@ -110,7 +110,7 @@ def test_an_apis_pages_link_to_settings_only_for_an_admin(callers):
     api = add_api("monday", proxied=False)
     record(api, call(api))
     endpoint = Endpoint.objects.get().get_absolute_url()
-    for path in ("/apis/api", "/apis/api/connect", endpoint):
+    for path in ("/", "/apis/api", "/apis/api/connect", endpoint):
         pages = {role: callers[role].get(path) for role in ROLES}
         assert {page.status_code for page in pages.values()} == {200}
         assert [role for role, page in pages.items() if 'href="/settings/' in page.text] == [
