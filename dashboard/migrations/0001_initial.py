@@ -599,6 +599,77 @@ class Migration(migrations.Migration):
             ],
         ),
         migrations.CreateModel(
+            name="FailureCount",
+            fields=[
+                (
+                    "pk",
+                    models.CompositePrimaryKey(
+                        "api",
+                        "kind",
+                        "grain",
+                        "at",
+                        "endpoint",
+                        "client",
+                        "account",
+                        "status",
+                        "code",
+                        blank=True,
+                        editable=False,
+                        primary_key=True,
+                        serialize=False,
+                    ),
+                ),
+                ("kind", models.CharField(blank=True, max_length=12)),
+                ("grain", models.IntegerField()),
+                ("at", models.BigIntegerField()),
+                ("status", models.SmallIntegerField()),
+                ("code", models.TextField()),
+                ("calls", models.BigIntegerField()),
+                ("message", models.TextField()),
+                ("expires_at", models.BigIntegerField(db_index=True)),
+                (
+                    "account",
+                    models.ForeignKey(
+                        db_constraint=False,
+                        db_index=False,
+                        on_delete=django.db.models.deletion.DO_NOTHING,
+                        related_name="+",
+                        to="dashboard.account",
+                    ),
+                ),
+                (
+                    "api",
+                    models.ForeignKey(
+                        db_constraint=False,
+                        db_index=False,
+                        on_delete=django.db.models.deletion.DO_NOTHING,
+                        related_name="+",
+                        to="dashboard.api",
+                    ),
+                ),
+                (
+                    "client",
+                    models.ForeignKey(
+                        db_constraint=False,
+                        db_index=False,
+                        on_delete=django.db.models.deletion.DO_NOTHING,
+                        related_name="+",
+                        to="dashboard.client",
+                    ),
+                ),
+                (
+                    "endpoint",
+                    models.ForeignKey(
+                        db_constraint=False,
+                        db_index=False,
+                        on_delete=django.db.models.deletion.DO_NOTHING,
+                        related_name="+",
+                        to="dashboard.endpoint",
+                    ),
+                ),
+            ],
+        ),
+        migrations.CreateModel(
             name="Identity",
             fields=[
                 (
@@ -1357,6 +1428,41 @@ class Migration(migrations.Migration):
             },
         ),
         migrations.CreateModel(
+            name="Total",
+            fields=[
+                ("calls", models.BigIntegerField()),
+                ("refused", models.BigIntegerField()),
+                ("errors", models.BigIntegerField()),
+                (
+                    "pk",
+                    models.CompositePrimaryKey(
+                        "api",
+                        "grain",
+                        "at",
+                        blank=True,
+                        editable=False,
+                        primary_key=True,
+                        serialize=False,
+                    ),
+                ),
+                ("grain", models.IntegerField()),
+                ("at", models.BigIntegerField()),
+                (
+                    "api",
+                    models.ForeignKey(
+                        db_constraint=False,
+                        db_index=False,
+                        on_delete=django.db.models.deletion.DO_NOTHING,
+                        related_name="+",
+                        to="dashboard.api",
+                    ),
+                ),
+            ],
+            options={
+                "abstract": False,
+            },
+        ),
+        migrations.CreateModel(
             name="Upload",
             fields=[
                 (
@@ -1494,8 +1600,8 @@ class Migration(migrations.Migration):
                     "pk",
                     models.CompositePrimaryKey(
                         "api",
-                        "reset",
                         "quota",
+                        "reset",
                         "limit",
                         blank=True,
                         editable=False,
@@ -1607,6 +1713,14 @@ class Migration(migrations.Migration):
         migrations.AddIndex(
             model_name="refusalrun",
             index=models.Index(fields=["api", "newest_id"], name="refusal_run_newest"),
+        ),
+        migrations.AddIndex(
+            model_name="seencall",
+            index=models.Index(
+                condition=models.Q(("expires_at__isnull", False)),
+                fields=["api", "expires_at"],
+                name="seen_call_expiry",
+            ),
         ),
         migrations.AddConstraint(
             model_name="spanfeed",
