@@ -172,7 +172,10 @@ class ChannelForm(forms.Form):
 
     def clean_security(self) -> str:
         by_port = "tls" if self.cleaned_data.get("port") == 465 else "starttls"
-        return self.cleaned_data["security"] or by_port
+        security: str = self.cleaned_data["security"] or by_port
+        if by_port == "tls" != security:
+            raise forms.ValidationError("Port 465 takes TLS. STARTTLS is usually on 587.")
+        return security
 
     def clean_public_url(self) -> str:
         return clean_public_url(self.cleaned_data["public_url"])

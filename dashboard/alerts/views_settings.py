@@ -82,8 +82,10 @@ def _own_url(request: HttpRequest) -> str:
 @require_http_methods(["GET", "POST"])
 def edit_thresholds(request: HttpRequest, slug: str) -> HttpResponse:
     api = get_object_or_404(Api, slug=slug)
-    stored = api.thresholds.filter(quota=request.GET.get("quota", "")).first()
-    form = ThresholdsForm(request.POST or None, api, model_to_dict(stored) if stored else None)
+    stored = api.thresholds.filter(quota=request.GET.get("quota")).first()
+    values = model_to_dict(stored) if stored else {}
+    initial = {name: f"{v:g}" if isinstance(v, float) else v for name, v in values.items()}
+    form = ThresholdsForm(request.POST or None, api, initial)
     names = quota_names(api, time.time())
     if not form.is_valid():
         context = {"api": api, "form": form, "quota_names": sorted(names)}

@@ -40,7 +40,7 @@ def test_from_a_refusal_to_a_phone_and_its_resolve_across_a_restart(installation
             pass
         (message,) = eventually(lambda: receiver.accepted)
         assert (message["event"], message["severity"]) == ("firing", "warning")
-        for part in ("allows 2 calls", "GET /board/list-boards", "nightly-sync spent", "apart"):
+        for part in ("2 calls", "GET /board/list-boards", "nightly-sync spent", "apart"):
             assert part in message["text"]
 
         phone = visitor.open(message["url"], viewport=PHONE)

@@ -34,7 +34,7 @@ def name_of(gauge: Gauge) -> str:
 
 
 def whose(gauge: Gauge) -> str:
-    return f"the account {gauge.account}" if gauge.account else "all accounts"
+    return str(gauge.account or "all accounts")
 
 
 class _Quota:

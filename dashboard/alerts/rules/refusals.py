@@ -6,14 +6,13 @@ from collections.abc import Iterator, Sequence
 from django.db.models import Max, Min, Q
 
 from dashboard.alerts.rules.finding import Clear, Finding, Holds, Key, Scene
-from dashboard.incidents.outlook import clock
 from dashboard.storage.gauge import Gauge
 from dashboard.storage.models import LastRefusal, Outcome
 from dashboard.storage.models.alerts import Alert, Rule
 from dashboard.storage.models.incidents import Incident
 from dashboard.storage.refusals import gauge_refused
 from dashboard.storage.usage import narrowed
-from dashboard.wording import count
+from dashboard.wording import count, duration
 
 ALWAYS_CRITICAL = ("daily", "billing")
 
@@ -66,11 +65,11 @@ def _refused(scene: Scene, subject: str, found: Sequence[tuple[Incident, Gauge |
         critical or incident.refusals >= limits.refusals or scene.firing(Rule.REFUSED, subject)
     ):
         return None
-    account = f" for the account {incident.account}" if incident.account else ""
+    account = f" for {incident.account}" if incident.account else ""
+    span = f" in {duration(lasted_s)}" if lasted_s >= 1 else ""
     return Holds(
-        title=f"{scene.api.slug} is refusing calls: {incident.title}",
-        detail=f"{count(incident.refusals, 'call')} refused{account} since"
-        f" {clock(incident.started_at, now)} UTC.",
+        title=f"{scene.api.slug} is refusing calls ({incident.title})",
+        detail=f"{count(incident.refusals, 'call')} refused{account}{span}.",
         path=incident.get_absolute_url(),
         critical=critical,
         quota=quota,

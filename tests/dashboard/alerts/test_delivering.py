@@ -187,7 +187,7 @@ def test_an_alert_and_its_end_reach_a_real_mail_server():
         check(HOUR)
         flush(channel, HOUR, 2 * HOUR)
     alert, end = mailbox.messages
-    assert alert["subject"] == "[Warning] api is refusing calls: Call rate"
+    assert alert["subject"] == "[Warning] api is refusing calls (Call rate)"
     assert "web (1 call) was refused." in alert.get_content()
     assert end["subject"].startswith("[Resolved]")
     assert "gone@example.test" in channel.error

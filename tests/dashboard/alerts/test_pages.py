@@ -57,6 +57,7 @@ def test_the_first_channel_asks_for_the_public_url_and_hides_its_secrets(admin_c
         ("apprise", {"url": "pagerduty://a@b"}, "can also resolve"),
         ("email", MAIL | {"recipients": "a@example.test, bob"}, "bob is not an e-mail address"),
         ("email", MAIL | {"host": "smtp.example.test:587"}, "with no port"),
+        ("email", MAIL | {"port": 465, "security": "starttls"}, "465 takes TLS"),
         ("email", MAIL | {"username": "me"}, "Give the password"),
     ],
 )
