@@ -1,14 +1,14 @@
 """What the readings of one window add up to, whatever order they come in."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
-from functools import reduce
+
+from msgspec import Struct
+from msgspec.structs import replace
 
 JITTER_S = 3  # resets this close are one window: GitHub's has been seen to move by 3 s
 
 
-@dataclass(frozen=True, slots=True)
-class Window:
+class Window(Struct, frozen=True, gc=False):
     reset: int
     limit: float
     lowest: float
@@ -20,22 +20,25 @@ class Window:
     cost: float  # of all our calls whose cost is known
     uncosted: int
 
-    def joined(self, other: "Window") -> "Window":
-        low = min(self, other, key=lambda w: (w.lowest, -w.lowest_at, w.lowest_reset_at))
-        high = min(self, other, key=lambda w: (-w.highest, w.highest_at, w.highest_cost))
-        return replace(
-            low,
-            highest=high.highest,
-            highest_at=high.highest_at,
-            highest_cost=high.highest_cost,
-            cost=self.cost + other.cost,
-            uncosted=self.uncosted + other.uncosted,
-        )
-
     @property
     def unexplained(self) -> float:
         """How much further remaining fell than our calls account for."""
         return self.highest - self.lowest - (self.cost - self.highest_cost)
+
+
+def join(windows: Sequence[Window]) -> Window:
+    if len(windows) == 1:
+        return windows[0]
+    low = min(windows, key=lambda w: (w.lowest, -w.lowest_at, w.lowest_reset_at))
+    high = min(windows, key=lambda w: (-w.highest, w.highest_at, w.highest_cost))
+    return replace(
+        low,
+        highest=high.highest,
+        highest_at=high.highest_at,
+        highest_cost=high.highest_cost,
+        cost=sum(window.cost for window in windows),
+        uncosted=sum(window.uncosted for window in windows),
+    )
 
 
 def join_jittered(windows: Iterable[Window]) -> list[Window]:
@@ -47,7 +50,7 @@ def join_jittered(windows: Iterable[Window]) -> list[Window]:
             runs[-1].append(window)
         else:
             runs.append([window])
-    return [reduce(Window.joined, run) for run in runs]
+    return [join(run) for run in runs]
 
 
 def unseen_use(window: Window, doubtful_calls: int, unit: str) -> float:
@@ -74,7 +77,7 @@ def are_separate_counters(ours: Sequence[Window], theirs: Sequence[Window]) -> b
 
 def _conflict(one: Window, other: Window) -> bool:
     if abs(one.reset - other.reset) <= JITTER_S:  # did the calls spend more than the counter fell?
-        return one.joined(other).unexplained < min(0, one.unexplained) + min(0, other.unexplained)
+        return join([one, other]).unexplained < min(0, one.unexplained) + min(0, other.unexplained)
     open_at_once = max(one.highest_at, other.highest_at) < min(one.reset, other.reset) - JITTER_S
     return open_at_once and (_holds_still(one) or _holds_still(other))
 

@@ -8,6 +8,7 @@ from django.db.models import Q
 
 from dashboard.analysis.grains import DAY, HOUR
 from dashboard.storage.models import OTHER, Api, Name, Quota
+from dashboard.storage.writing import save_fields
 
 Row = TypeVar("Row", bound=Name | Quota)
 
@@ -54,13 +55,15 @@ def admit(model: type[Row], api: Api, sightings: Sightings) -> dict[str, Row]:
     """The row of each name, made if it is new. Names past their cap are left out."""
     manager: Any = model._default_manager
     rows = known_rows(model, api, sightings)
+    changed = []
     for name, row in rows.items():
         seen = sightings[name]
         # A cap looks at a day, so these need not be written for every batch.
         if seen.first_at < row.first_at or seen.last_at // HOUR > row.last_at // HOUR:
             row.first_at = min(row.first_at, seen.first_at)
             row.last_at = max(row.last_at, seen.last_at)
-            row.save(update_fields=["first_at", "last_at"])
+            changed.append(row)
+    save_fields(model, ("first_at", "last_at"), changed)
     full: set[tuple[Cap, float]] = set()
     for name in sorted(sightings.keys() - rows, key=lambda name: (sightings[name].first_at, name)):
         seen = sightings[name]

@@ -5,17 +5,12 @@ from collections.abc import Sequence
 
 import msgspec
 
-from dashboard.recording.placed import PlacedCall
-from dashboard.recording.retention import CALLS_KEPT_S, REFUSALS_KEPT_S
+from dashboard.recording.placed import PlacedCall, milliseconds
+from dashboard.recording.retention import expiry
 from dashboard.storage.models import Api, FailedCall, LastRefusal, StoredCall
-from dashboard.storage.writing import insert
+from dashboard.storage.writing import insert, upsert
 
-MAX_DURATION_MS = 2**31 - 1
 _FACTS = ("api_id", "started_at", "endpoint_id", "client_id", "account_id", "status")
-
-
-def milliseconds(seconds: float | None) -> int | None:
-    return None if seconds is None else min(MAX_DURATION_MS, max(0, round(seconds * 1000)))
 
 
 def write_calls(api: Api, placed: Sequence[PlacedCall], now: int) -> None:
@@ -40,7 +35,7 @@ def write_calls(api: Api, placed: Sequence[PlacedCall], now: int) -> None:
                 now,
                 one.call.way_in,
                 one.outcome,
-                milliseconds(one.call.headers_s),
+                one.headers_ms,
                 milliseconds(one.call.total_s),
                 one.call.cost,
                 one.call.cost_unit,
@@ -57,7 +52,7 @@ def write_calls(api: Api, placed: Sequence[PlacedCall], now: int) -> None:
         (
             (
                 *_facts(api, one),
-                now + (REFUSALS_KEPT_S if failure.kind else CALLS_KEPT_S),
+                expiry(failure, now),
                 failure.kind or "",
                 failure.wait_s,
                 failure.code,
@@ -73,13 +68,13 @@ def write_calls(api: Api, placed: Sequence[PlacedCall], now: int) -> None:
 
 def _facts(api: Api, one: PlacedCall) -> tuple[float | None, ...]:
     call = one.call
-    return api.pk, call.started_at, one.endpoint_id, one.client_id, one.account_id, call.status
+    return api.id, call.started_at, one.endpoint_id, one.client_id, one.account_id, call.status
 
 
 def _packed_readings(one: PlacedCall) -> bytes | None:
     if not one.call.readings:
         return None
-    ids = {(reading.quota, reading.scope): quota.pk for quota, reading in one.gauged}
+    ids = {(each.reading.quota, each.reading.scope): each.quota.id for each in one.gauged}
     return msgspec.msgpack.encode(
         [
             (
@@ -104,18 +99,18 @@ def _write_last_refusals(api: Api, placed: Sequence[PlacedCall]) -> None:
         call, failure = one.call, one.call.failure
         if failure is None or failure.kind is None:
             continue
-        quota_id = next((quota.pk for quota, reading in one.gauged if one.refused_by(reading)), 0)
+        quota_id = next((each.quota.id for each in one.gauged if each.refused), 0)
         key = (one.account_id, one.endpoint_id, failure.kind, failure.quota or "", quota_id)
         at = call.started_at + (call.headers_s or 0)
         until = None if failure.wait_s is None else at + failure.wait_s
         kept = latest.get(key)
         if kept is None or (at, until or 0) > (kept[0], kept[1] or 0):
             latest[key] = (at, until)
-    keys = ("api_id", "account_id", "endpoint_id", "kind", "quota", "quota_id")
-    insert(
+    upsert(
         LastRefusal,
-        (*keys, "at", "until"),
-        ((api.pk, *key, *times) for key, times in latest.items()),
-        f"ON CONFLICT ({', '.join(keys)}) DO UPDATE SET at = excluded.at, until = excluded.until"
+        ("api_id", "account_id", "endpoint_id", "kind", "quota", "quota_id"),
+        ("at", "until"),
+        ((api.id, *key, *times) for key, times in latest.items()),
+        "at = excluded.at, until = excluded.until"
         " WHERE (excluded.at, COALESCE(excluded.until, 0)) > (kept.at, COALESCE(kept.until, 0))",
     )

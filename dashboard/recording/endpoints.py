@@ -26,13 +26,14 @@ class Namer:
         templates: dict[str, list[str]] = {source: [] for source in Route.Source}
         for source, template in api.routes.order_by("pk").values_list("source", "template"):
             templates[source].append(template)
+        self._has_own = bool(templates[Route.Source.RULE] or templates[Route.Source.OPENAPI])
         self._rules = _compile(tuple(templates[Route.Source.RULE]))
         self._openapi = _compile(tuple(templates[Route.Source.OPENAPI]))
         self._learned = _compile_learned(tuple(templates[Route.Source.LEARNED]))
 
     def name(self, method: str, path: str, known: str | None) -> tuple[str, bool]:
         """The endpoint's name, and whether it is inferred. `known` is the reader's name for it."""
-        if known and not _is_route(known):
+        if known and not (self._has_own and _is_route(known)):
             return known, False
         if name := self._rules.match(method, path) or self._openapi.match(method, path) or known:
             return name, False

@@ -1,9 +1,9 @@
 """A call, with the rows that it belongs to."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 from django.db.models import Q
+from msgspec import Struct
 from msgspec.structs import replace
 
 from collector.call import Call, Reading
@@ -13,40 +13,35 @@ from dashboard.recording.endpoints import resolve_endpoints
 from dashboard.storage.models import OTHER, Account, Api, Endpoint, Outcome, Quota
 
 QUOTAS = Cap(3000, Q())
+MAX_DURATION_MS = 2**31 - 1
+_OK, _REFUSED, _ERROR = Outcome.OK.value, Outcome.REFUSED.value, Outcome.ERROR.value
 
 
-@dataclass(frozen=True, slots=True)
-class PlacedCall:
+class Gauged(Struct, frozen=True, gc=False):
+    """A reading that has a gauge."""
+
+    quota: Quota
+    reading: Reading
+    refused: bool  # this quota refused the call
+    cost: float | None  # at most what the call took from the quota, or None where that is unknown
+
+
+class PlacedCall(Struct, frozen=True, gc=False):
     call: Call
     endpoint_id: int
     client_id: int
     account_id: int
-    gauged: list[tuple[Quota, Reading]]  # the readings that have a gauge
+    gauged: list[Gauged]
+    outcome: int
+    peak: float | None
+    headers_ms: int | None
 
-    @property
-    def outcome(self) -> int:
-        if self.call.failure is None:
-            return Outcome.OK.value
-        return (Outcome.REFUSED if self.call.failure.kind else Outcome.ERROR).value
 
-    @property
-    def peak(self) -> float | None:
-        shares = [share_used(reading) for reading in self.call.readings]
-        return max((share for share in shares if share is not None), default=None)
-
-    def refused_by(self, reading: Reading) -> bool:
-        failure = self.call.failure
-        if failure is None or failure.kind is None:
-            return False
-        return failure.quota == reading.quota if failure.quota else reading.remaining == 0
-
-    def cost_of(self, reading: Reading) -> float | None:
-        """At most what the call took from the quota, or None where that is unknown."""
-        if reading.cost is not None or self.outcome != Outcome.REFUSED:
-            return reading.cost
-        if reading.remaining == 0:
-            return 0
-        return 1 if reading.unit == "calls" else None
+def milliseconds(seconds: float | None) -> int | None:
+    if seconds is None:
+        return None
+    rounded = round(seconds * 1000)
+    return 0 if rounded < 0 else MAX_DURATION_MS if rounded > MAX_DURATION_MS else rounded
 
 
 def share_used(reading: Reading) -> float | None:
@@ -63,49 +58,60 @@ def place(api: Api, calls: Sequence[Call]) -> list[PlacedCall]:
     endpoints = resolve_endpoints(api, calls)
     clients = resolve_clients(api, calls)
     accounts = resolve_accounts(api, calls)
+    quotas = iter(_resolve_quotas(api, calls, endpoints, accounts))
+    placed = []
+    for call, endpoint in zip(calls, endpoints, strict=True):
+        gauged, peak = [], None
+        for reading in call.readings:
+            if quota := next(quotas):
+                gauged.append(_gauged(call, quota, reading))
+            if (share := share_used(reading)) is not None and (peak is None or share > peak):
+                peak = share
+        outcome = _OK if call.failure is None else _REFUSED if call.failure.kind else _ERROR
+        ids = endpoint.id, clients[call.client].id, accounts[account_name(call)].id
+        placed.append(PlacedCall(call, *ids, gauged, outcome, peak, milliseconds(call.headers_s)))
+    return placed
+
+
+def _gauged(call: Call, quota: Quota, reading: Reading) -> Gauged:
+    failure, refused, cost = call.failure, False, reading.cost
+    if failure and failure.kind:
+        refused = failure.quota == reading.quota if failure.quota else reading.remaining == 0
+        if cost is None:
+            cost = 0 if reading.remaining == 0 else 1 if reading.unit == "calls" else None
+    return Gauged(quota, _with_reset(reading, call.read_at), refused, cost)
+
+
+def _resolve_quotas(
+    api: Api, calls: Sequence[Call], endpoints: Sequence[Endpoint], accounts: dict[str, Account]
+) -> list[Quota | None]:
+    """The quota of each reading of each call, if it has one."""
     sightings = Sightings()
-    named_readings = [
-        [
-            (name, _with_reset(reading, call.read_at))
-            for reading in call.readings
-            if (name := _see_quota(sightings, call, reading, endpoint, accounts))
-        ]
-        for call, endpoint in zip(calls, endpoints, strict=True)
-    ]
+    names: list[str | None] = []
+    for call, endpoint in zip(calls, endpoints, strict=True):
+        for reading in call.readings:
+            account = accounts[reading.account or account_name(call)]
+            names.append(_see_quota(sightings, call, reading, endpoint, account))
     quotas = admit(Quota, api, sightings)
-    return [
-        PlacedCall(
-            call,
-            endpoint.pk,
-            clients[call.client].pk,
-            accounts[account_name(call)].pk,
-            [(quotas[name], reading) for name, reading in readings if name in quotas],
-        )
-        for call, endpoint, readings in zip(calls, endpoints, named_readings, strict=True)
-    ]
+    return [quotas.get(name) if name else None for name in names]
 
 
 def _see_quota(
-    sightings: Sightings,
-    call: Call,
-    reading: Reading,
-    endpoint: Endpoint,
-    accounts: dict[str, Account],
+    sightings: Sightings, call: Call, reading: Reading, endpoint: Endpoint, account: Account
 ) -> str | None:
-    account = accounts[reading.account or account_name(call)]
     by_endpoint = reading.per_endpoint is not False
     if account.name == OTHER or (by_endpoint and endpoint.name == OTHER):
         return None  # "other" mixes many counters
-    endpoint_id = endpoint.pk if by_endpoint else None
+    endpoint_id = endpoint.id if by_endpoint else None
     route = (reading.per_endpoint and call.endpoint) or ""
-    name = quota_name(reading.quota, reading.scope, account.pk, endpoint_id, route, "reported")
+    name = quota_name(reading.quota, reading.scope, account.id, endpoint_id, route, "reported")
     sightings.see(
         name,
         call.started_at,
         QUOTAS,
         quota=reading.quota,
         scope=reading.scope,
-        account_id=account.pk,
+        account_id=account.id,
         endpoint_id=endpoint_id,
         route=route,
         per_endpoint=reading.per_endpoint,

@@ -12,7 +12,7 @@ from dashboard.recording.calls import write_calls
 from dashboard.recording.once import claim_batch, claim_calls
 from dashboard.recording.placed import place
 from dashboard.recording.readings import write_latest, write_windows
-from dashboard.recording.rollups import write_quota_use, write_usage
+from dashboard.recording.rollups import write_failure_counts, write_quota_use, write_usage
 from dashboard.storage.models import Api, Coverage
 
 
@@ -26,6 +26,7 @@ def record_calls(api_id: int, calls: Sequence[Call], now: float) -> int:
     placed = place(api, calls)
     write_calls(api, placed, int(now))
     write_usage(api, placed, int(now))
+    write_failure_counts(api, placed, int(now))
     write_quota_use(api, placed, int(now))
     write_latest(placed)
     write_windows(api, placed, int(now))

@@ -1,13 +1,20 @@
 """Deletes detail that has been kept for its time. Each time runs from when it was recorded."""
 
-from django.db.models import Q
+import time
+from typing import Any
 
+from django.db import connection
+from django.db.models import Q, QuerySet
+
+from collector.call import Failure
 from dashboard.analysis.grains import DAY, MINUTE
 from dashboard.storage.models import (
     Api,
     FailedCall,
+    FailureCount,
     LastRefusal,
     MinuteTotal,
+    Quota,
     QuotaPeak,
     SeenCall,
     Sender,
@@ -20,25 +27,44 @@ CALLS_KEPT_S = 14 * DAY
 MINUTES_KEPT_S = 100 * DAY
 REFUSALS_KEPT_S = 400 * DAY
 ROWS_AT_ONCE = 5000  # so that the recorder never waits long for the lock
+# A writer that waits for SQLite's lock tries again every 0.1 s, and must find it free.
+PAUSE_S = 0.11
+
+
+def expiry(failure: Failure, recorded_at: int) -> int:
+    return recorded_at + (REFUSALS_KEPT_S if failure.kind else CALLS_KEPT_S)
 
 
 def prune(now: float) -> None:
     # Ids rise with the time of recording, so the oldest calls are found with no index of their own.
     oldest = StoredCall.objects.order_by("pk").values("pk")[:ROWS_AT_ONCE]
     calls = StoredCall.objects.filter(pk__in=oldest, recorded_at__lt=now - CALLS_KEPT_S)
-    while calls.delete()[0]:
-        pass
-    expired = FailedCall.objects.filter(expires_at__lt=now).values("pk")[:ROWS_AT_ONCE]
-    while FailedCall.objects.filter(pk__in=expired).delete()[0]:
-        pass
+    while deleted := calls.delete()[0]:
+        if deleted == ROWS_AT_ONCE:
+            _let_others_write()
+    _delete_in_pieces(FailedCall.objects.filter(expires_at__lt=now))
+    _delete_in_pieces(FailureCount.objects.filter(expires_at__lt=now))
 
     cutoff = now - MINUTES_KEPT_S
     for api in Api.objects.all():
         old = Q(api=api, recorded_at__lt=cutoff)
-        MinuteTotal.objects.filter(old, at__lt=cutoff).delete()
-        QuotaPeak.objects.filter(old, grain=MINUTE, at__lt=cutoff).delete()
-        Window.objects.filter(old, reset__lt=cutoff).delete()
-        LastRefusal.objects.filter(api=api, at__lt=cutoff).delete()
-        SeenCall.objects.filter(api=api, expires_at__lt=now).delete()
-    Sender.objects.filter(seen_at__lt=cutoff).delete()
+        quotas = Quota.objects.filter(api=api)
+        _delete_in_pieces(MinuteTotal.objects.filter(old, at__lt=cutoff))
+        _delete_in_pieces(QuotaPeak.objects.filter(old, grain=MINUTE, at__lt=cutoff))
+        _delete_in_pieces(Window.objects.filter(old, quota__in=quotas, reset__lt=cutoff))
+        _delete_in_pieces(LastRefusal.objects.filter(api=api, at__lt=cutoff))
+        _delete_in_pieces(SeenCall.objects.filter(api=api, expires_at__lt=now))
+    _delete_in_pieces(Sender.objects.filter(seen_at__lt=cutoff))
     Upload.objects.filter(updated_at__lt=now - DAY).delete()
+
+
+def _delete_in_pieces(rows: QuerySet[Any]) -> None:
+    piece = rows.model.objects.filter(pk__in=rows.values("pk")[:ROWS_AT_ONCE])
+    # Looking takes no lock, and a delete holds one even while it finds nothing.
+    while rows.exists() and piece.delete()[0] >= ROWS_AT_ONCE:
+        _let_others_write()
+
+
+def _let_others_write() -> None:
+    if connection.vendor == "sqlite":
+        time.sleep(PAUSE_S)

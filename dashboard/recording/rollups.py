@@ -4,12 +4,26 @@ from collections.abc import Sequence
 
 from dashboard.analysis.grains import DAY, GRAINS, HOUR, MINUTE, QUARTER, floor_to
 from dashboard.analysis.latency import LATENCY_COLUMNS, latency_bucket
-from dashboard.recording.calls import milliseconds
 from dashboard.recording.placed import PlacedCall, share_used
-from dashboard.storage.models import Api, MinuteTotal, Outcome, QuotaPeak, QuotaSpend, Usage
+from dashboard.recording.retention import expiry
+from dashboard.storage.models import (
+    Api,
+    FailureCount,
+    MinuteTotal,
+    Outcome,
+    QuotaPeak,
+    QuotaSpend,
+    Total,
+    Usage,
+)
 from dashboard.storage.writing import Rollup, Rule
 
 _COUNTS: dict[str, Rule] = {"calls": "sum", "refused": "sum", "errors": "sum"}
+_ONE_CALL = {
+    Outcome.OK.value: (1, 0, 0),
+    Outcome.REFUSED.value: (1, 1, 0),
+    Outcome.ERROR.value: (1, 0, 1),
+}
 _NO_LATENCY = (0,) * len(LATENCY_COLUMNS)
 _ONE_IN_BUCKET = [
     tuple(int(column == chosen) for column in LATENCY_COLUMNS) for chosen in LATENCY_COLUMNS
@@ -49,35 +63,40 @@ def write_usage(api: Api, placed: Sequence[PlacedCall], now: int) -> None:
         },
     )
     for one in placed:
-        call, outcome = one.call, one.outcome
-        counts = (1, int(outcome == Outcome.REFUSED), int(outcome == Outcome.ERROR))
-        headers_ms = milliseconds(call.headers_s)
-        minutes.add((floor_to(call.started_at, MINUTE),), (*counts, now))
+        call, counts, headers_ms = one.call, _ONE_CALL[one.outcome], one.headers_ms
+        minute = floor_to(call.started_at, MINUTE)
+        latency = _NO_LATENCY if headers_ms is None else _ONE_IN_BUCKET[latency_bucket(headers_ms)]
+        ungauged = int(not one.gauged and call.weight > 0)
+        minutes.add((minute,), (*counts, now))
         usage.add(
-            (
-                QUARTER,
-                floor_to(call.started_at, QUARTER),
-                one.endpoint_id,
-                one.client_id,
-                one.account_id,
-            ),
-            (
-                *counts,
-                int(not one.gauged and call.weight > 0),
-                call.weight,
-                call.cost,
-                call.cost_unit,
-                one.peak,
-                *(
-                    _NO_LATENCY
-                    if headers_ms is None
-                    else _ONE_IN_BUCKET[latency_bucket(headers_ms)]
-                ),
-            ),
+            (QUARTER, minute - minute % QUARTER, one.endpoint_id, one.client_id, one.account_id),
+            (*counts, ungauged, call.weight, call.cost, call.cost_unit, one.peak, *latency),
         )
-    usage.carry_up((HOUR, DAY))
+    totals = Rollup(Total, ("grain", "at"), _COUNTS)
+    for (minute,), values in minutes.rows():
+        totals.add((QUARTER, floor_to(minute, QUARTER)), values[: len(_COUNTS)])
     minutes.save(api.pk)
-    usage.save(api.pk)
+    for rollup in (usage, totals):
+        rollup.carry_up((HOUR, DAY))
+        rollup.save(api.pk)
+
+
+def write_failure_counts(api: Api, placed: Sequence[PlacedCall], now: int) -> None:
+    failures = Rollup(
+        FailureCount,
+        ("grain", "at", "endpoint_id", "client_id", "account_id", "kind", "status", "code"),
+        {"calls": "sum", "message": "max", "expires_at": "max"},
+    )
+    for one in placed:
+        if failure := one.call.failure:
+            caller = one.endpoint_id, one.client_id, one.account_id
+            sort = failure.kind or "", one.call.status or 0, failure.code
+            failures.add(
+                (QUARTER, floor_to(one.call.started_at, QUARTER), *caller, *sort),
+                (1, failure.message, expiry(failure, now)),
+            )
+    failures.carry_up((HOUR, DAY))
+    failures.save(api.pk)
 
 
 def write_quota_use(api: Api, placed: Sequence[PlacedCall], now: int) -> None:
@@ -91,17 +110,18 @@ def write_quota_use(api: Api, placed: Sequence[PlacedCall], now: int) -> None:
         call = one.call
         minute = floor_to(min(call.started_at, call.read_at), MINUTE)
         quarter, spender = floor_to(call.started_at, QUARTER), (one.endpoint_id, one.client_id)
-        for quota, reading in one.gauged:
+        for each in one.gauged:
+            quota_id, reading, cost = each.quota.id, each.reading, each.cost
             limit, remaining = reading.limit, reading.remaining
             used = None if limit is None else max(0, limit - remaining)
-            refused, cost = int(one.refused_by(reading)), one.cost_of(reading)
+            refused = int(each.refused)
             peaks.add(
-                (MINUTE, minute, quota.pk),
+                (MINUTE, minute, quota_id),
                 (now, used, share_used(reading), remaining, limit, limit, reading.cost, refused),
             )
             if call.way_in != "poll" or cost != 0 or refused:  # else the poll only read it
                 spends.add(
-                    (QUARTER, quarter, quota.pk, *spender),
+                    (QUARTER, quarter, quota_id, *spender),
                     (1, refused, reading.cost or 0, int(cost is None)),
                 )
     peaks.carry_up(GRAINS)

@@ -1,8 +1,7 @@
 from collections.abc import Collection
-from dataclasses import fields
 
 from dashboard.analysis.windows import Window
-from dashboard.storage.models import Api
+from dashboard.storage.models import Api, Quota
 from dashboard.storage.models import Window as WindowRow
 
 
@@ -13,7 +12,7 @@ def windows_between(
     rows = WindowRow.objects.filter(api=api, reset__gte=int(first_reset))
     if last_reset is not None:
         rows = rows.filter(reset__lte=last_reset)
-    if quota_ids is not None:
-        rows = rows.filter(quota__in=quota_ids)
-    columns = rows.values_list("quota", *(field.name for field in fields(Window)))
-    return [(quota_id, Window(*values)) for quota_id, *values in columns]
+    # The primary key finds a range of resets only for given quotas.
+    quotas = Quota.objects.filter(api=api).values("pk") if quota_ids is None else quota_ids
+    columns = rows.filter(quota__in=quotas).values_list("quota", *Window.__struct_fields__)
+    return [(row[0], Window(*row[1:])) for row in columns]

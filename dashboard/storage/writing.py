@@ -1,11 +1,15 @@
-"""Bulk writes in SQL that SQLite and PostgreSQL share. The ORM's are several times slower."""
+"""Bulk writes, each in the way that its database takes fastest. The ORM's are far slower."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from operator import itemgetter
 from typing import Any, Literal
 
+import msgspec
 from django.db import connection, models
 
 Rule = Literal["sum", "max", "min", "new"]
+Rows = Iterable[Sequence[Any]]
 
 # NULL is unknown: it never wins, and it does not spoil a sum.
 _SQL: dict[Rule, str] = {
@@ -14,19 +18,76 @@ _SQL: dict[Rule, str] = {
     "min": "CASE WHEN {old} IS NULL OR {new} < {old} THEN {new} ELSE {old} END",
     "new": "{new}",
 }
+_JOIN: dict[Rule, Callable[[Sequence[Any]], Any]] = {
+    "sum": sum,
+    "max": max,
+    "min": min,
+    "new": itemgetter(-1),
+}
 
 
-def insert(
-    model: type[models.Model],
-    columns: Sequence[str],
-    rows: Iterable[Sequence[Any]],
-    on_conflict: str = "",
-) -> None:
-    names = ", ".join(f'"{column}"' for column in columns)
-    marks = ", ".join(["%s"] * len(columns))
-    sql = f"INSERT INTO {model._meta.db_table} AS kept ({names}) VALUES ({marks}) {on_conflict}"
+def insert(model: type[models.Model], columns: Sequence[str], rows: Rows) -> None:
+    if not (rows := list(rows)):
+        return
+    target = f"{model._meta.db_table} ({_quoted(columns)})"
     with connection.cursor() as cursor:
-        cursor.executemany(sql, list(rows))
+        if connection.vendor == "sqlite":
+            cursor.executemany(f"INSERT INTO {target} VALUES ({_marks(columns)})", rows)
+            return
+        with connection.wrap_database_errors, cursor.copy(f"COPY {target} FROM STDIN") as copy:
+            for row in rows:
+                copy.write_row(row)
+
+
+def upsert(
+    model: type[models.Model], keys: Sequence[str], values: Sequence[str], rows: Rows, update: str
+) -> None:
+    """Each key comes once. `update` is SQL on the `kept` row and the `excluded` one."""
+    if not (rows := list(rows)):
+        return
+    columns = [*keys, *values]
+    into = f"INSERT INTO {model._meta.db_table} AS kept ({_quoted(columns)})"
+    on_conflict = f"ON CONFLICT ({_quoted(keys)}) DO UPDATE SET {update}"
+    with connection.cursor() as cursor:
+        if connection.vendor == "sqlite":
+            cursor.executemany(f"{into} VALUES ({_marks(columns)}) {on_conflict}", rows)
+        else:
+            cursor.execute(f"{into} {_from_json(model, columns)} {on_conflict}", [_json(rows)])
+
+
+def save_fields(model: type[models.Model], columns: Sequence[str], changed: Iterable[Any]) -> None:
+    """As `bulk_update`."""
+    if not (rows := [[*(getattr(one, name) for name in columns), one.pk] for one in changed]):
+        return
+    table = model._meta.db_table
+    update = f"UPDATE {table} AS kept SET ({_quoted(columns)}) ="
+    with connection.cursor() as cursor:
+        if connection.vendor == "sqlite":
+            cursor.executemany(f"{update} ({_marks(columns)}) WHERE id = %s", rows)
+        else:
+            values = ", ".join(f'given."{column}"' for column in columns)
+            given = _from_json(model, [*columns, "id"])
+            sql = f"{update} ROW({values}) FROM ({given}) AS given WHERE kept.id = given.id"
+            cursor.execute(sql, [_json(rows)])
+
+
+def _quoted(columns: Iterable[str]) -> str:
+    return ", ".join(f'"{column}"' for column in columns)
+
+
+def _marks(columns: Sequence[str]) -> str:
+    return ", ".join(["%s"] * len(columns))
+
+
+def _from_json(model: type[models.Model], columns: Sequence[str]) -> str:
+    """Reads all the rows from one parameter, as PostgreSQL is slow to take a statement for each."""
+    types = {field.column: field.cast_db_type(connection) for field in model._meta.concrete_fields}
+    casts = (f'(one ->> {n})::{types[column]} AS "{column}"' for n, column in enumerate(columns))
+    return f"SELECT {', '.join(casts)} FROM jsonb_array_elements(%s::jsonb) AS one"
+
+
+def _json(rows: Rows) -> str:
+    return msgspec.json.encode(rows).decode()
 
 
 class Rollup:
@@ -38,41 +99,37 @@ class Rollup:
         self._model = model
         self._keys = keys
         self._rules = rules
-        self._in_order = tuple(enumerate(rules.values()))
-        self.rows: dict[tuple[Any, ...], list[Any]] = {}
+        self._joins = [_JOIN[rule] for rule in rules.values()]
+        self._gathered: dict[tuple[Any, ...], list[Sequence[Any]]] = defaultdict(list)
 
     def add(self, key: tuple[Any, ...], values: Sequence[Any]) -> None:
-        row = self.rows.get(key)
-        if row is None:
-            self.rows[key] = list(values)
-            return
-        for index, rule in self._in_order:
-            new, old = values[index], row[index]
-            if new is None:
-                continue
-            if old is None or rule == "new":
-                row[index] = new
-            elif rule == "sum":
-                row[index] = old + new
-            elif (new > old) == (rule == "max"):
-                row[index] = new
+        self._gathered[key].append(values)
+
+    def rows(self) -> list[tuple[tuple[Any, ...], Sequence[Any]]]:
+        """Each key, with its values so far."""
+        for several in self._gathered.values():
+            if len(several) > 1:
+                columns = zip(self._joins, zip(*several, strict=True), strict=True)
+                several[:] = [[_join_known(join, column) for join, column in columns]]
+        return [(key, values) for key, (values,) in self._gathered.items()]
 
     def carry_up(self, grains: Sequence[int]) -> None:
         """Add each row to its bucket in each coarser grain. Keys start with grain and time."""
-        for (_, at, *rest), values in list(self.rows.items()):
-            for grain in grains:
-                self.add((grain, at - at % grain, *rest), values)
+        rows = self.rows()
+        for grain in grains:
+            for key, values in rows:
+                self._gathered[(grain, key[1] - key[1] % grain, *key[2:])].append(values)
 
     def save(self, api_id: int) -> None:
-        keys = ["api_id", *self._keys]
-        target = ", ".join(f'"{key}"' for key in keys)
-        updates = ", ".join(
+        update = ", ".join(
             f'"{column}" = ' + _SQL[rule].format(old=f'kept."{column}"', new=f'excluded."{column}"')
             for column, rule in self._rules.items()
         )
-        insert(
-            self._model,
-            [*keys, *self._rules],
-            ((api_id, *key, *values) for key, values in self.rows.items()),
-            f"ON CONFLICT ({target}) DO UPDATE SET {updates}",
-        )
+        rows = ((api_id, *key, *values) for key, values in self.rows())
+        upsert(self._model, ["api_id", *self._keys], list(self._rules), rows, update)
+
+
+def _join_known(join: Callable[[Sequence[Any]], Any], values: Sequence[Any]) -> Any:
+    if None in values:
+        values = [value for value in values if value is not None]
+    return join(values) if values else None

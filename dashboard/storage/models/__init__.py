@@ -7,7 +7,14 @@ from dashboard.storage.models.collection import Coverage, InvalidBatch, SeenCall
 from dashboard.storage.models.machines import Machine
 from dashboard.storage.models.names import OTHER, Account, Client, Endpoint, Name
 from dashboard.storage.models.quotas import Quota, Window
-from dashboard.storage.models.rollups import MinuteTotal, QuotaPeak, QuotaSpend, Usage
+from dashboard.storage.models.rollups import (
+    FailureCount,
+    MinuteTotal,
+    QuotaPeak,
+    QuotaSpend,
+    Total,
+    Usage,
+)
 
 __all__ = [
     "OTHER",
@@ -18,6 +25,7 @@ __all__ = [
     "DeclaredLimit",
     "Endpoint",
     "FailedCall",
+    "FailureCount",
     "Installation",
     "InvalidBatch",
     "Key",
@@ -33,6 +41,7 @@ __all__ = [
     "SeenCall",
     "Sender",
     "StoredCall",
+    "Total",
     "Upload",
     "Usage",
     "Window",

@@ -37,6 +37,15 @@ class SeenCall(models.Model):
     identity = models.BigIntegerField()
     expires_at = models.BigIntegerField(null=True)  # never, for a file that anyone may keep
 
+    class Meta:
+        indexes = [
+            models.Index(
+                fields=["api", "expires_at"],
+                condition=models.Q(expires_at__isnull=False),
+                name="seen_call_expiry",
+            )
+        ]
+
 
 class InvalidBatch(models.Model):
     """A batch that could not be recorded, set aside so that the ones behind it can be."""

@@ -40,7 +40,7 @@ class Quota(models.Model):
 class Window(models.Model):
     """The readings of a quota that share a reset. See `analysis.windows.Window`."""
 
-    pk = models.CompositePrimaryKey("api", "reset", "quota", "limit")
+    pk = models.CompositePrimaryKey("api", "quota", "reset", "limit")
     api = reference("Api")
     reset = models.BigIntegerField()
     quota = reference("Quota")

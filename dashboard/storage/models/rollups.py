@@ -41,6 +41,35 @@ class MinuteTotal(Counts):
     recorded_at = models.BigIntegerField()
 
 
+class Total(Counts):
+    """As `Usage`, of a whole API: its chart then costs the same for any number of callers."""
+
+    pk = models.CompositePrimaryKey("api", "grain", "at")
+    api = reference("Api")
+    grain = models.IntegerField()
+    at = models.BigIntegerField()
+
+
+class FailureCount(models.Model):
+    """Sums `FailedCall`, and expires with the last of the calls that it counts."""
+
+    pk = models.CompositePrimaryKey(
+        "api", "kind", "grain", "at", "endpoint", "client", "account", "status", "code"
+    )
+    api = reference("Api")
+    kind = models.CharField(max_length=12, blank=True)  # empty for errors
+    grain = models.IntegerField()
+    at = models.BigIntegerField()
+    endpoint = reference("Endpoint")
+    client = reference("Client")
+    account = reference("Account")
+    status = models.SmallIntegerField()  # 0 where there was no response
+    code = models.TextField()
+    calls = models.BigIntegerField()
+    message = models.TextField()  # of one of them
+    expires_at = models.BigIntegerField(db_index=True)
+
+
 class QuotaPeak(models.Model):
     pk = models.CompositePrimaryKey("api", "grain", "at", "quota")
     api = reference("Api")
