@@ -1,18 +1,20 @@
 from datetime import timedelta
 from importlib.resources import files
 from pathlib import Path
-from typing import Any
 
 import environ
+from django.http.request import split_domain_port
 
 from dashboard.data_folder import make_data_dir, read_secret_key
+from dashboard.environment import read_database, read_origin
 
 env = environ.Env()
 
 DATA_DIR = make_data_dir()
 SECRET_KEY = read_secret_key(DATA_DIR)
 DEBUG = False
-PUBLIC_URL = env.str("QUOTAMARK_PUBLIC_URL", default="").strip().rstrip("/")
+PUBLIC_URL = read_origin("QUOTAMARK_PUBLIC_URL")
+PROXY_URL = read_origin("QUOTAMARK_PROXY_URL")
 
 # `serve` and `demo` set these for the processes that they start.
 PROXY_PORT = env.int("_QUOTAMARK_PROXY_PORT", default=8001)
@@ -22,21 +24,18 @@ DEMO = env.bool("_QUOTAMARK_DEMO", default=False)
 
 ALLOWED_HOSTS = ["*"] if BEYOND_LOOPBACK else [".localhost", "127.0.0.1", "[::1]"]
 ALLOWED_HOSTS += [OWN_HOST]
+if PUBLIC_URL:
+    ALLOWED_HOSTS += [split_domain_port(PUBLIC_URL.partition("://")[2])[0]]
+    CSRF_TRUSTED_ORIGINS = [PUBLIC_URL]
+if PUBLIC_URL.startswith("https:"):
+    SECURE_SSL_REDIRECT = SESSION_COOKIE_SECURE = CSRF_COOKIE_SECURE = True
+    SECURE_HSTS_SECONDS = 180 * 24 * 3600
+    # HSTS for subdomains and for browsers' preload lists would bind hosts that are not ours.
+    SILENCED_SYSTEM_CHECKS = ["security.W005", "security.W021"]
 
-DATABASES: dict[str, dict[str, Any]] = {
-    "default": env.db_url("QUOTAMARK_DATABASE_URL")
-    if env.str("QUOTAMARK_DATABASE_URL", default="")
-    else {
-        "ENGINE": "django.db.backends.sqlite3",
-        "NAME": DATA_DIR / "quotamark.sqlite3",
-        "OPTIONS": {
-            "init_command": "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL",
-            "transaction_mode": "IMMEDIATE",  # a reader that turns writer cannot wait for the lock
-            "timeout": 30,
-        },
-    }
+DATABASES = {
+    "default": read_database(DATA_DIR) | {"CONN_MAX_AGE": None, "CONN_HEALTH_CHECKS": True}
 }
-DATABASES["default"] |= {"CONN_MAX_AGE": 600, "CONN_HEALTH_CHECKS": True}
 DEFAULT_AUTO_FIELD = "django.db.models.BigAutoField"
 
 INSTALLED_APPS = [
@@ -127,7 +126,7 @@ USE_I18N = False
 LOGGING = {
     "version": 1,
     "disable_existing_loggers": False,
-    "formatters": {"line": {"format": "%(asctime)s %(levelname)s %(name)s: %(message)s"}},
+    "formatters": {"line": {"()": "collector.logs.log_formatter"}},
     "handlers": {"stderr": {"class": "logging.StreamHandler", "formatter": "line"}},
     "root": {"handlers": ["stderr"], "level": "WARNING"},
     "loggers": {"django.request": {"level": "ERROR"}, "waitress.queue": {"level": "ERROR"}},

@@ -1,8 +1,10 @@
 """Invite someone, reset a password, change a role, or deactivate."""
 
+import os
 from argparse import ArgumentParser, Namespace
 
 from django.conf import settings
+from django.contrib.auth.forms import BaseUserCreationForm
 from django.contrib.auth.models import User
 from django.core.management import CommandError
 
@@ -19,6 +21,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     actions = parser.add_subparsers(required=True, metavar="ACTION")
     actions.add_parser("list", help="show everyone").set_defaults(action=_list)
     for action, summary in (
+        (_admin, "make an admin with no prompt, unless there is someone of that name"),
         (_invite, "print a one-time link for someone new"),
         (_reset, "sign someone out, and print a one-time link for a new password"),
         (_role, "change someone's role"),
@@ -30,6 +33,8 @@ def add_arguments(parser: ArgumentParser) -> None:
         one.add_argument("name")
         if action is _invite:
             one.add_argument("--role", type=str.lower, choices=Role.values, default="viewer")
+        if action is _admin:
+            one.add_argument("--from-env", metavar="NAME", required=True, help="holds the password")
         if action is _role:
             one.add_argument("role", type=str.lower, choices=Role.values)
 
@@ -60,6 +65,16 @@ def _print_link(user: User) -> None:
 def _list(options: Namespace) -> None:
     for user in User.objects.order_by("username"):
         print(user, people.held_role(user), people.describe_access(user).lower(), sep="\t")
+
+
+def _admin(options: Namespace) -> None:
+    if User.objects.filter(username__iexact=options.name).exists():
+        return  # so that a container can run it at every start
+    password = os.environ.get(options.from_env, "")
+    typed = {"username": options.name, "password1": password, "password2": password}
+    form: BaseUserCreationForm[User] = valid(BaseUserCreationForm(typed))
+    form.instance.is_superuser = True
+    say(f"{form.save()} is an admin.")
 
 
 def _invite(options: Namespace) -> None:

@@ -35,7 +35,6 @@ def back_up(target: Path) -> None:
             draft.touch(mode=0o600)
             with _opened(draft), transaction.atomic(), live.cursor() as cursor:
                 cursor.execute("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ, READ ONLY")
-                cursor.execute("SET LOCAL idle_in_transaction_session_timeout = 0")
                 _copy_tables(DEFAULT_DB_ALIAS, _FILE)
         draft.rename(target)
 

@@ -80,7 +80,7 @@ def _spool() -> Finding:
 
 
 def _collecting(now: float) -> Iterator[Finding]:
-    for api in Api.objects.all():
+    for api in Api.objects.active():
         if dropped := calls_dropped_since(api, now - DAY):
             yield Finding(
                 "fault", api.slug, f"{count(dropped, 'call')} went unrecorded in the last day."

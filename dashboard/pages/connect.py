@@ -8,13 +8,18 @@ from django.views.decorators.http import require_GET
 
 from dashboard.storage.models import Api
 
+DEFAULT_PROXY_PORT = 8001
 _EXAMPLE_PATHS = {"copera": "/board/list-boards", "monday": "/v2", "github": "/user"}
 
 
 def proxy_base(request: HttpRequest, api: Api) -> str:
     host, _ = split_domain_port(request.get_host())
-    key = "/qm_YOUR_KEY" if settings.BEYOND_LOOPBACK else ""
-    return f"http://{host}:{settings.PROXY_PORT}{key}/{api.slug}"
+    origin = settings.PROXY_URL or f"http://{host}:{settings.PROXY_PORT or DEFAULT_PROXY_PORT}"
+    return f"{origin}{'/qm_YOUR_KEY' if _needs_key() else ''}/{api.slug}"
+
+
+def _needs_key() -> bool:
+    return bool(settings.BEYOND_LOOPBACK or not settings.PROXY_PORT)
 
 
 @require_GET
@@ -27,7 +32,7 @@ def connect(request: HttpRequest, slug: str) -> HttpResponse:
         "path": "" if api.base_url.endswith(path) else path,
         "graphql": api.provider.graphql,
         "scheme": "" if api.provider.graphql else "Bearer ",
-        "needs_key": settings.BEYOND_LOOPBACK,
+        "needs_key": _needs_key(),
         "refresh_s": 1,
     }
     return render(request, "connect.html", context)
