@@ -88,7 +88,9 @@ class Routes:
 
     def __init__(self, templates: Iterable[str]) -> None:
         self._root = _Node()
+        self.is_empty = True
         for template in templates:
+            self.is_empty = False
             method, _, path = template.partition("/")
             segments = split_path(path)
             node = self._root

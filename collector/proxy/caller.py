@@ -32,6 +32,7 @@ class Caller:
         self._cycle = cycle
         self._transport = cycle.transport
         self._http_10 = cycle.scope["http_version"] == "1.0"
+        self._unsent: list[bytes] = []  # a head, body and end that came together leave together
         self._chunked = False
         self._ends_by_closing = False
         self._awaits_continue = cycle.waiting_for_100_continue
@@ -65,7 +66,8 @@ class Caller:
         if status == 100:
             self._awaits_continue = False
         if not self._http_10 and not self._cycle.flow.write_paused:
-            self._write(serialize(b"HTTP/1.1 %d %b" % (status, reason), headers))
+            self._unsent.append(serialize(b"HTTP/1.1 %d %b" % (status, reason), headers))
+            self.flush()
 
     def start_response(self, status: int, reason: bytes, headers: Headers, sized: bool) -> None:
         """`sized` says that the headers hold the body's length."""
@@ -81,11 +83,17 @@ class Caller:
             cycle.keep_alive = False  # there is no telling whether the body will still come
         if not cycle.keep_alive:
             headers = [*headers, (b"Connection", b"close")]
-        self._write(serialize(b"HTTP/1.1 %03d %b" % (status, reason), headers))
+        self._unsent.append(serialize(b"HTTP/1.1 %03d %b" % (status, reason), headers))
 
     def write(self, chunk: bytes) -> None:
         if chunk and self.method != "HEAD":
-            self._write(b"%x\r\n%b\r\n" % (len(chunk), chunk) if self._chunked else chunk)
+            self._unsent.append(b"%x\r\n%b\r\n" % (len(chunk), chunk) if self._chunked else chunk)
+
+    def flush(self) -> None:
+        """Send what `start_response` and `write` have gathered. Call it before any wait."""
+        if self._unsent and not self._transport.is_closing():
+            self._transport.write(b"".join(self._unsent))
+        self._unsent.clear()
 
     async def drain(self) -> None:
         if self._cycle.flow.write_paused:
@@ -94,7 +102,8 @@ class Caller:
     def end_response(self) -> None:
         self.answered = True
         if self._chunked:
-            self._write(b"0\r\n\r\n")
+            self._unsent.append(b"0\r\n\r\n")
+        self.flush()
         if not self._cycle.keep_alive and not self._transport.is_closing():
             self._transport.write_eof()
 
@@ -126,6 +135,7 @@ class Caller:
             self.task.cancel()
 
     def _break_off(self) -> None:
+        self.flush()
         self._cycle.disconnected = True
         if self._ends_by_closing and not self._transport.is_closing():
             # An orderly close would say that the body is whole, so reset the connection.
@@ -133,10 +143,6 @@ class Caller:
                 socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0)
             )
         self._transport.close()
-
-    def _write(self, data: bytes) -> None:
-        if not self._transport.is_closing():
-            self._transport.write(data)
 
 
 def _says_chunked(header: tuple[bytes, bytes]) -> bool:

@@ -28,8 +28,13 @@ _FRAMING = frozenset({b"content-length", b"host", b"transfer-encoding"})
 
 
 def fold(headers: Headers) -> dict[str, str]:
+    folded = {
+        name.decode("latin-1").lower(): value.decode("utf-8", "replace") for name, value in headers
+    }
+    if len(folded) == len(headers):  # no name is repeated, as is usual
+        return folded
     return fold_headers(
-        [(name.decode("latin-1"), value.decode(errors="replace")) for name, value in headers]
+        [(name.decode("latin-1"), value.decode("utf-8", "replace")) for name, value in headers]
     )
 
 

@@ -5,10 +5,13 @@ from collections.abc import Callable
 
 from collector import reading
 from collector.bodies import BodyCapture
-from collector.exchange import Body, Exchange
+from collector.exchange import Exchange
 from collector.outbox import Outbox
+from collector.proxy.headers import OWN_PREFIX
 from collector.proxy.problems import log_fault
 from collector.proxy.routing import Route
+
+_OWN_PREFIX = OWN_PREFIX.decode()
 
 
 def _text(raw: str) -> str:
@@ -16,7 +19,9 @@ def _text(raw: str) -> str:
 
 
 class Observer:
-    def __init__(self, route: Route, method: str, headers: dict[str, str], outbox: Outbox) -> None:
+    def __init__(self, route: Route, method: str, sent: dict[str, str], outbox: Outbox) -> None:
+        headers = {name: value for name, value in sent.items() if not name.startswith(_OWN_PREFIX)}
+        headers["host"] = route.base.host
         self._route = route
         self._outbox = outbox
         self._began_at = time.perf_counter()
@@ -66,8 +71,10 @@ class Observer:
         if exchange.total_s is None:
             exchange.total_s = time.perf_counter() - self._began_at
         try:
-            exchange.request_body = self._request.body() if self._request else Body()
-            exchange.response_body = self._response.body() if self._response else Body()
+            if self._request is not None:
+                exchange.request_body = self._request.body()
+            if self._response is not None:
+                exchange.response_body = self._response.body()
             if self._readable:
                 call = reading.read_call(exchange, route.api, route.installation_key)
         except Exception as error:

@@ -39,12 +39,7 @@ class Relay:
         self._transfer: Transfer | None = None
         self._upload: asyncio.Task[None] | None = None
         self._streams_events = False
-        folded = {
-            name: value
-            for name, value in caller.folded.items()
-            if not name.startswith(OWN_PREFIX.decode())
-        }
-        self._observer = Observer(route, caller.method, folded | {"host": route.base.host}, outbox)
+        self._observer = Observer(route, caller.method, caller.folded, outbox)
 
     async def run(self, upstream: Upstream) -> None:
         try:
@@ -89,10 +84,12 @@ class Relay:
         if body is None:
             transfer.expect_early_answer()
             self._upload = asyncio.create_task(self._relay_upload(transfer))
-        else:
+        elif body:
             await transfer.write(body)
             await transfer.end_request()
             await self._observer.request_chunk(body)
+        else:
+            await transfer.end_request()
 
     async def _relay_upload(self, transfer: Transfer) -> None:
         async for chunk in self._caller.body_chunks():
@@ -113,6 +110,8 @@ class Relay:
 
     async def _relay_body(self, transfer: Transfer) -> None:
         caller, last = self._caller, False
+        if not transfer.body_is_here:
+            caller.flush()
         while not last:
             await caller.drain()
             chunk, last = await transfer.read_body()
@@ -123,6 +122,8 @@ class Relay:
                     caller.release()  # neither side need wait while the body is decoded
                     transfer.close()
                     self._transfer = None
+            else:
+                caller.flush()
             await self._observer.response_chunk(chunk, last)
 
     def _headers_for_caller(self, message: RawResponseMessage, folded: dict[str, str]) -> Headers:

@@ -93,6 +93,11 @@ class Transfer:
             self._body = body
         return message
 
+    @property
+    def body_is_here(self) -> bool:
+        """Whether all of the body has come, so that reading it will not wait."""
+        return self._body is not None and self._body.is_eof()
+
     async def read_body(self) -> tuple[bytes, bool]:
         """What has come of the body, and whether that is the last of it."""
         assert self._body is not None

@@ -4,6 +4,7 @@ import hashlib
 import hmac
 import re
 from collections.abc import Mapping
+from functools import lru_cache
 from urllib.parse import unquote, unquote_plus
 
 # The first that a request has is its credential.
@@ -83,6 +84,7 @@ def unknown_account(client: str) -> str:
     return f"unknown ({client})"
 
 
+@lru_cache(maxsize=1024)  # it holds digests, never credentials
 def fingerprint(digest: bytes, installation_key: bytes) -> str:
     return hmac.digest(installation_key, digest, "sha256").hex()
 

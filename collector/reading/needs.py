@@ -4,7 +4,7 @@ import re
 
 from collector.providers import GENERAL, PROVIDERS
 from collector.reading.calls import choose_provider
-from collector.reading.paths import is_graphql, split_url
+from collector.reading.paths import base_path, is_graphql
 from collector.reading.scrubbing import has_body
 from collector.settings import WatchedApi
 
@@ -39,4 +39,4 @@ def needs_response_body(
 
 
 def _whole_path(api: WatchedApi, path: str) -> str:
-    return split_url(api.base_url)[2] + path.partition("?")[0]
+    return base_path(api.base_url) + path.partition("?")[0]

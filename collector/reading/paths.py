@@ -1,6 +1,7 @@
 """From a URL to a path that is safe to store, and the provider's name for it."""
 
 import re
+from functools import lru_cache
 from typing import NamedTuple
 
 from collector.providers import Provider
@@ -10,6 +11,7 @@ from collector.reading.shapes import hide_emails, hide_tokens
 
 MAX_PATH_CHARS = 300
 MAX_URL_CHARS = 2048  # read of a URL, without its query
+MAX_CACHED_BASE_URLS = 1024
 
 _URL = re.compile(r"(?:[A-Za-z][\w+.-]*://(?:([^/]*)@)?([^/]*))?([^#]*)", re.DOTALL)
 _PATH_PARAMETER = re.compile(r"(;[\w.-]+=)[^;/]+")  # as in ;jsessionid=…
@@ -47,6 +49,11 @@ def split_url(url: str) -> tuple[str, str, str]:
     return user, host.lower(), path
 
 
+@lru_cache(MAX_CACHED_BASE_URLS)
+def base_path(base_url: str) -> str:
+    return split_url(base_url)[2]
+
+
 def is_graphql(method: str, path: str, provider: Provider) -> bool:
     if method == "POST":
         return provider.graphql or _GRAPHQL.search(path) is not None
@@ -59,22 +66,23 @@ def _locate(method: str, address: str, base_url: str, provider: Provider) -> Pla
     secrets = [user] if user else []
     if full != raw_path:
         secrets += set(raw_path.split("/")) - set(full.split("/"))
-    own_base = split_url(base_url)[2]
+    if token:
+        secrets.append(token)
     path = full
-    for base in (provider.base_path, provider.hosted_base_path, own_base):
+    for base in (provider.base_path, provider.hosted_base_path, base_path(base_url)):
         if base and (raw_path + "/").startswith(base + "/"):
             path = "/".join(["", *full.split("/")[base.count("/") + 1 :]])
             break
     path = clean_text(path, MAX_PATH_CHARS) or "/"
     graphql = is_graphql(method, raw_path, provider)
     endpoint = _endpoint(method, path, full, provider) if raw_path or host else None
-    return Place(host, raw_path, path, endpoint, token, (*secrets, *filter(None, [token])), graphql)
+    return Place(host, raw_path, path, endpoint, token, tuple(secrets), graphql)
 
 
 def _scrub(path: str, provider: Provider) -> tuple[str, str | None]:
     token = None
-    for pattern in provider.secret_paths:
-        if found := re.search(pattern, path):
+    for pattern in provider.secret_patterns:
+        if found := pattern.search(path):
             token = found["token"]
             path = path[: found.start("token")] + "{token}" + path[found.end("token") :]
     if ";" in path:
@@ -86,5 +94,7 @@ def _scrub(path: str, provider: Provider) -> tuple[str, str | None]:
 def _endpoint(method: str, path: str, full: str, provider: Provider) -> str | None:
     if provider.literal_paths and re.fullmatch(provider.literal_paths, full):
         return f"{method} {path}"
+    if provider.routes.is_empty:
+        return None
     match = provider.routes.match
     return match(method, path) or (match(method, full) if full != path else None)
