@@ -6,9 +6,9 @@ from functools import cached_property
 
 from dashboard.reports.limited import Limited
 from dashboard.reports.lines import Line
-from dashboard.reports.scope import scope_of, span_text
+from dashboard.reports.scope import length_text, scope_of, span_text
 from dashboard.reports.usage import Report
-from dashboard.wording import UNKNOWN, count, duration, number, percent
+from dashboard.wording import UNKNOWN, count, number, percent
 
 DEFAULT_TITLE = "API usage"
 HEADINGS = {
@@ -33,6 +33,10 @@ class Table:
     @property
     def has_cost(self) -> bool:
         return any(line.totals.costs for line in self.lines)
+
+    @property
+    def has_change(self) -> bool:
+        return any(line.change is not None for line in self.lines)
 
 
 class Document:
@@ -101,15 +105,15 @@ class Document:
         )
         if total.limited_s:
             incidents = count(len(self.incidents), "incident")
-            text += f" Calls were limited for {duration(total.limited_s)}, in {incidents}."
+            text += f" Calls were limited for {length_text(total.limited_s)}, in {incidents}."
         return f"{text} {failed}"
 
     def _peak(self) -> list[str]:
         peaks = {line.names["api"]: line.totals.peak or 0 for line in self.apis.lines}
         if full := [api for api, peak in peaks.items() if peak >= 1]:
-            return [f"A quota was used in full at {', '.join(full)}."]
+            return [f"APIs with a quota that was used in full: {', '.join(full)}."]
         api = max(peaks, key=peaks.__getitem__)
-        return [f"Quota use peaked at {percent(peaks[api])}, at {api}."] if peaks[api] else []
+        return [f"Quota use peaked at {percent(peaks[api])} ({api})."] if peaks[api] else []
 
 
 def _order(line: Line) -> tuple[str, int]:
@@ -117,7 +121,7 @@ def _order(line: Line) -> tuple[str, int]:
 
 
 def _client(line: Line) -> str:
-    return f"{line.names['client']} at {line.names['api']}"
+    return f"{line.names['client']} ({line.names['api']})"
 
 
 def share_text(share: float) -> str:

@@ -1,12 +1,10 @@
 """What a report is asked for with: on the page, by the command, and when it is saved."""
 
 from datetime import date, timedelta
-from functools import partial
 from typing import Any
 from zoneinfo import ZoneInfo
 
 from django import forms
-from django.utils.choices import CallableChoiceIterator
 
 from dashboard.analysis.report_ranges import RANGES, Days, day_at, days_of, span_of
 from dashboard.reports.document import HEADINGS
@@ -52,17 +50,27 @@ def words_in(texts: list[str]) -> list[str]:
     return list(dict.fromkeys(" ".join(texts).lower().replace(",", " ").split()))
 
 
-def _choices(sort: str) -> list[tuple[str, str]]:
-    apis = Api.objects.all()
-    if sort == "api":
-        return [(api.slug, api.slug) for api in apis]
-    names = {name for api in apis for name in ReportNames(api).all_shown(sort)}
-    return [(name, name) for name in sorted(names, key=str.casefold)]
+class NamesSelect(forms.SelectMultiple):
+    """Also lists a chosen name that is no longer shown so, or saving would drop its filter."""
+
+    def __init__(self, sort: str) -> None:
+        super().__init__({"size": 6})
+        self._sort = sort
+
+    def get_context(self, name: str, value: Any, attrs: Any) -> dict[str, Any]:
+        texts = {*self._known(), *filter(None, self.format_value(value) or [])}
+        self.choices = [(text, text) for text in sorted(texts, key=lambda t: (t.casefold(), t))]
+        return super().get_context(name, value, attrs)
+
+    def _known(self) -> set[str]:
+        apis = Api.objects.all()
+        if self._sort == "api":
+            return {api.slug for api in apis}
+        return {text for api in apis for text in ReportNames(api).all_shown(self._sort)}
 
 
 def _filter_field(sort: str) -> TextsField:
-    widget = forms.SelectMultiple({"size": 6}, CallableChoiceIterator(partial(_choices, sort)))
-    return TextsField(required=False, label=HEADINGS[sort], widget=widget)
+    return TextsField(required=False, label=HEADINGS[sort], widget=NamesSelect(sort))
 
 
 class ReportForm(forms.Form):

@@ -5,8 +5,10 @@ from datetime import datetime, tzinfo
 from django.db.models import Sum
 from django.utils.text import slugify
 
+from dashboard.analysis.grains import DAY, HOUR
 from dashboard.analysis.period import Span
 from dashboard.analysis.report_ranges import day_at, length_s, whole_days
+from dashboard.reports.lines import COMPARABLE_COVERAGE
 from dashboard.reports.usage import Report, Source
 from dashboard.storage.models import Api, Coverage
 from dashboard.wording import count, duration
@@ -20,7 +22,7 @@ DEFINITIONS = (
     (
         "Peak use",
         "The largest share of any quota that was in use, as responses reported it, or as counted"
-        " where the quota is the row's own.",
+        " where the quota is the row's own. A count includes refused calls, so it can pass 100%.",
     ),
     (
         "Time limited",
@@ -39,6 +41,13 @@ DEFINITIONS = (
 def time_text(at: float, zone: tzinfo) -> str:
     when = datetime.fromtimestamp(at, zone)
     return f"{when.day} {when:%b %Y, %H:%M}"
+
+
+def length_text(seconds: float | None) -> str:
+    """In hours however long it is, as whole days would hide up to a third of it."""
+    if seconds is None or seconds < 2 * DAY:
+        return duration(seconds)
+    return f"{seconds / HOUR:,.0f}\u00a0h"
 
 
 def span_text(span: Span, zone: tzinfo) -> str:
@@ -62,7 +71,7 @@ def scope_of(report: Report) -> list[tuple[str, str]]:
         ("Filters", filters or "None"),
     ]
     if report.before:
-        scope.append(("Period before", span_text(report.before, zone)))
+        scope.append(("Period before", _before_text(report, report.before)))
     gaps = [text for source in report.sources if (text := _gaps_text(report, source))]
     scope += [("Not collected", text) for text in gaps or ["No gaps"]]
     return scope + [("Not recorded", text) for text in _losses(report)]
@@ -74,6 +83,12 @@ def _filters(report: Report) -> dict[str, list[str]]:
     return apis | {sort: list(names) for sort, names in report.filters.items() if names}
 
 
+def _before_text(report: Report, before: Span) -> str:
+    thin = [one.api.slug for one in report.sources if one.coverage(before) < COMPARABLE_COVERAGE]
+    but = f". Too little of it was collected to compare {', '.join(thin)}" if thin else ""
+    return span_text(before, report.zone) + but
+
+
 def _gaps_text(report: Report, source: Source) -> str:
     gaps, slug = source.gaps(report.span), source.api.slug
     if not gaps:
@@ -83,7 +98,7 @@ def _gaps_text(report: Report, source: Source) -> str:
     longest = sorted(gaps, key=lambda gap: gap[0] - gap[1])[:GAPS_NAMED]
     named = [span_text(gap, report.zone) for gap in sorted(longest)]
     named += [f"and {len(gaps) - GAPS_NAMED:,} shorter"] if len(gaps) > GAPS_NAMED else []
-    return f"{slug}, for {duration(length_s(gaps))}: {'; '.join(named)}"
+    return f"{slug}, for {length_text(length_s(gaps))}: {'; '.join(named)}"
 
 
 def _losses(report: Report) -> list[str]:

@@ -60,10 +60,9 @@ def reports_page(request: HttpRequest) -> HttpResponse:
     if not form.is_valid():
         return render(request, "reports/page.html", context, status=400)
     document = Document(form.report())
-    titled = {"title": _title(request)} if _title(request) else {}
     context |= {
         "form": ReportForm(None, form.now, initial=filled_in(form)),
-        "query": urlencode(form.query() | titled, doseq=True),
+        "query": urlencode(form.query(), doseq=True),
         "document": document,
         "total": document.total,
         "chart": calls_chart(document.report),

@@ -22,7 +22,8 @@ def edit_report(request: HttpRequest, pk: int | None = None) -> HttpResponse:
         initial = {"range": "", **values_of(saved)}
     else:
         asked = asked_form(request)
-        initial = {"formats": DEFAULT_FORMATS, **(filled_in(asked) if asked.is_valid() else {})}
+        initial = filled_in(asked) if asked.is_valid() else {}
+        initial["formats"] = DEFAULT_FORMATS
     form = SavedReportForm(request.POST or None, time.time(), saved, initial=initial)
     if form.is_valid():
         saved = form.save()

@@ -18,7 +18,7 @@ from dashboard.wording import latency
 
 MAX_ROWS = 1_048_575  # of a sheet, under its header
 MAX_WIDTH_CHARS = 70
-NOTE_CHARS = 125  # on a line of the summary
+NOTE_CHARS = 150  # on a line of the summary
 LINE_PT = 15
 A4 = 9
 

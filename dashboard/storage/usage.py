@@ -14,7 +14,7 @@ from dashboard.analysis.grains import MINUTE, coarsest_grain, cover
 from dashboard.analysis.latency import BOUNDS_MS, LATENCY_COLUMNS, percentile_ms
 from dashboard.analysis.period import Period
 from dashboard.storage.aliases import Names
-from dashboard.storage.models import Api, MinuteTotal, Outcome, StoredCall, Usage
+from dashboard.storage.models import Api, MinuteTotal, Outcome, StoredCall, Total, Usage
 
 Only = Mapping[str, Sequence[int]]  # such as {"endpoint": the ids of its rows}
 
@@ -115,11 +115,11 @@ def usage_total(names: Names, start: float, end: float, only: Only | None = None
     return usage_by(names, start, end, (), only).get((), Totals())
 
 
-def buckets_between(api: Api, start: float, end: float) -> Q:
+def buckets_between(api: Api, start: float, end: float, **more: Any) -> Q:
     """The fewest rollups that hold a range, with minutes for what is left at its ends."""
-    # With the API in each term, and not around them, SQLite finds each by the primary key.
+    # With all of it in each term, and not around them, SQLite finds each by the primary key.
     terms = [
-        Q(api=api, grain=piece.grain or MINUTE, at__gte=piece.start, at__lt=piece.end)
+        Q(api=api, grain=piece.grain or MINUTE, at__gte=piece.start, at__lt=piece.end, **more)
         for piece in cover(start, end)
     ]
     return Q(*terms, _connector=Q.OR) if terms else Q(at__in=[])
@@ -158,6 +158,7 @@ def usage_series(api: Api, period: Period, only: Only | None = None) -> list[Tot
 
 
 def _rollups_of_bars(api: Api, period: Period, only: Only | None) -> Iterator[dict[str, Any]]:
+    rollups = narrowed(Usage.objects.all(), only) if only else Total.objects.all()
     starts: dict[int, list[int]] = defaultdict(list)
     for edges in pairwise(period.edges):
         for grain, start, end in cover(*edges):
@@ -166,5 +167,5 @@ def _rollups_of_bars(api: Api, period: Period, only: Only | None) -> Iterator[di
     for grain, ats in starts.items():
         for offset in range(0, len(ats), BUCKETS_A_QUERY):
             some = ats[offset : offset + BUCKETS_A_QUERY]
-            rows = narrowed(Usage.objects.filter(api=api, grain=grain, at__in=some), only)
+            rows = rollups.filter(api=api, grain=grain, at__in=some)
             yield from rows.values("at").annotate(**_ROLLUP_COUNTS)

@@ -177,7 +177,7 @@ def test_a_report_says_what_it_covers():
         ("Range", "1 Mar 2027"),
         ("Time zone", "Asia/Kathmandu"),
         ("Filters", "API: api; client: app"),
-        ("Period before", "28 Feb 2027"),
+        ("Period before", "28 Feb 2027. Too little of it was collected to compare api"),
         ("Not collected", "api, for 2\u00a0h: 1 Mar 2027, 15:45 to 17:45"),
         ("Not recorded", "api: up to 12 calls that a collector had to drop"),
     ]

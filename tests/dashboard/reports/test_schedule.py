@@ -3,6 +3,7 @@ import pytest
 from dashboard.analysis.grains import DAY, HOUR, MINUTE
 from dashboard.reports.saving import SavedReportForm, values_of
 from dashboard.reports.schedule import send_due
+from dashboard.storage.models import Client
 from dashboard.storage.models.reports import SavedReport
 from tests.support.recording import T0, add_api, call, record
 from tests.support.smtp import smtp_server
@@ -136,6 +137,14 @@ def test_saving_the_same_again_changes_nothing_and_an_edit_loses_no_run(mailbox)
 def test_a_mistake_is_named(mailbox, values, cause):
     save(name="Taken")
     assert cause in SavedReportForm(VALUES | values, T0).faults()
+
+
+def test_a_filter_outlasts_a_new_label(mailbox, admin_client):
+    saved = save(client="<!channel>", by="client")
+    Client.objects.update(label="chat")
+    assert 'value="&lt;!channel&gt;" selected' in admin_client.get(saved.get_absolute_url()).text
+    send_due(DUE)
+    assert "\nchat,1," in next(mailbox.messages[0].iter_attachments()).get_content()
 
 
 def test_saving_sending_and_deleting_on_the_page(mailbox, admin_client, monkeypatch):
