@@ -24,6 +24,7 @@ class Hour:
     peaks: dict[int, float] = field(default_factory=dict)  # by the trial's index
     ran_out: set[int] = field(default_factory=set)
     grain: int = HOUR
+    flooded: bool = False  # its refusals are too many to read, so only their count is used
 
 
 def read_hours(
@@ -83,7 +84,7 @@ def within_budget(hours: Iterable[Hour], rows_of: Callable[[Hour], int], budget:
     return chosen
 
 
-def runs_of(hours: Mapping[int, Hour], grain: int) -> list[tuple[int, int]]:
-    """The stretches of time whose hours all have this grain, so that each takes one query."""
-    runs = (list(run) for key, run in groupby(hours.values(), lambda h: h.grain) if key == grain)
+def runs_of(hours: Mapping[int, Hour], wanted: Callable[[Hour], bool]) -> list[tuple[int, int]]:
+    """The stretches of time whose hours are all wanted, so that each takes one query."""
+    runs = (list(run) for taken, run in groupby(hours.values(), wanted) if taken)
     return [(run[0].at, run[-1].at + HOUR) for run in runs]

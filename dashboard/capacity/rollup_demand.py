@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from django.db.models import Case, Q, Sum, Value, When
 
@@ -26,10 +27,18 @@ class _Sum:
     cost: float = 0
 
 
+class _Minute(NamedTuple):
+    """Of one quota, or of the whole API."""
+
+    calls: float = 0
+    refused: float = 0
+    peak: float = 0
+
+
 class RollupReader:
     def __init__(self, source: Source, hours: Mapping[int, Hour], grain: int) -> None:
         self._source, self._hours, self._grain = source, hours, grain
-        self._runs = runs_of(hours, grain)
+        self._runs = runs_of(hours, lambda hour: hour.grain == grain)
         self._fitting = {n for n, trial in enumerate(source.trials) if trial.fits(grain)}
 
     def _pool(self, account: int, endpoint: int) -> Pool:
@@ -101,7 +110,7 @@ class RollupReader:
     def _refusals(self, minutes: Mapping[Pool, Minutes]) -> dict[Caller, list[Attempt]]:
         source = self._source
         streams = defaultdict(list)
-        for start, end in self._runs:
+        for start, end in runs_of(self._hours, lambda h: h.grain == MINUTE and not h.flooded):
             for at, client, account, endpoint, kind, wait_s in source.refusals(
                 start, end
             ).values_list("started_at", "client", "account", "endpoint", "kind", "wait_s"):
@@ -139,24 +148,29 @@ class RollupReader:
     ) -> None:
         """Divide each quarter-hour's calls as a quota's minutes are divided, or else the API's."""
         pacers = {pool: self._pacer(pool) for pool in quarters}
-        totals, spends, peaks = self._read_minutes({n for n in pacers.values() if n is not None})
+        stored = self._read_minutes({n for n in pacers.values() if n is not None})
         for pool, sums in quarters.items():
             n, own = pacers[pool], minutes[pool]
             for start, quarter in sums.items():
                 times = range(start, start + QUARTER, MINUTE)
-                shape = [spends.get((n, at), 0) for at in times]
-                if n is not None and not self._source.trials[n].weighted:
-                    shape = [
-                        max(0, s - own.refused(at)) for s, at in zip(shape, times, strict=True)
-                    ]
-                if not any(shape):
-                    shape = [totals.get(at, 0) for at in times]
-                if not any(shape):
-                    shape = [1] * len(times)
-                scale = quarter.accepted / sum(shape)
+                flooded = self._hours[floor_to(start, HOUR)].flooded
+                shapes = (
+                    [self._part(stored[whose, at], whose, own.refused(at), flooded) for at in times]
+                    for whose in (n, None)
+                )
+                shape = next(filter(any, shapes), [1] * len(times))
+                scale = (quarter.accepted + flooded * quarter.refused) / sum(shape)
                 for at, part in zip(times, shape, strict=True):
+                    _, refused, peak = stored[n, at]
                     own.accepted[at] = part * scale
-                    own.peaks[at] = peaks.get((n, at), 0) * min(1, scale)
+                    own.peaks[at] = (peak + flooded * refused) * min(1, scale)
+
+    def _part(self, minute: _Minute, n: int | None, all_refused: int, flooded: bool) -> float:
+        """The calls of a minute that are not replayed from their own refusals."""
+        if flooded:
+            return minute.calls
+        counts_all = n is not None and not self._source.trials[n].weighted
+        return max(0, minute.calls - (all_refused if counts_all else minute.refused))
 
     def _pacer(self, pool: Pool) -> int | None:
         """A quota of calls a minute, whose peaks say how tightly they came."""
@@ -170,21 +184,22 @@ class RollupReader:
             None,
         )
 
-    def _read_minutes(
-        self, pacers: set[int]
-    ) -> tuple[dict[int, int], dict[object, float], dict[object, float]]:
-        api = self._source.api
-        index = {pk: n for n in pacers for pk in self._source.trials[n].gauge.ids}
-        totals = {}
-        spends: dict[object, float] = defaultdict(float)
-        peaks: dict[object, float] = defaultdict(float)
+    def _read_minutes(self, pacers: set[int]) -> dict[tuple[int | None, int], _Minute]:
+        """By the trial's index, or None for the API, and the minute."""
+        api, trials = self._source.api, self._source.trials
+        index = {pk: n for n in pacers for pk in trials[n].gauge.ids}
+        stored: dict[tuple[int | None, int], _Minute] = defaultdict(_Minute)
         for start, end in self._runs:
             within = Q(api=api, at__gte=start, at__lt=end)
-            rows = MinuteTotal.objects.filter(within).values_list("at", "calls", "refused")
-            totals.update({at: calls - refused for at, calls, refused in rows})
-            for pk, at, spend, used in QuotaPeak.objects.filter(
+            totals = MinuteTotal.objects.filter(within).values_list("at", "calls", "refused")
+            stored.update({(None, at): _Minute(calls, refused) for at, calls, refused in totals})
+            for pk, at, spend, refused, used in QuotaPeak.objects.filter(
                 within, grain=MINUTE, quota__in=index
-            ).values_list("quota", "at", "spend", "used"):
-                spends[index[pk], at] += spend or 0
-                peaks[index[pk], at] = max(used or 0, peaks[index[pk], at])
-        return totals, spends, peaks
+            ).values_list("quota", "at", "spend", "refused", "used"):
+                kept = stored[index[pk], at]
+                # Where failed calls count too, the spend already holds the refused ones.
+                calls = (spend or 0) + (refused if trials[index[pk]].weighted else 0)
+                stored[index[pk], at] = _Minute(
+                    kept.calls + calls, kept.refused + refused, max(kept.peak, used or 0)
+                )
+        return stored

@@ -40,7 +40,7 @@ def read_single_calls(source: Source, hours: Mapping[int, Hour], link: bool) -> 
 
 def _read(source: Source, hours: Mapping[int, Hour]) -> Iterator[_Call]:
     costs = _Costs(source)
-    for start, end in runs_of(hours, SINGLE_CALLS):
+    for start, end in runs_of(hours, lambda hour: hour.grain == SINGLE_CALLS):
         by_hour = defaultdict(list)
         stored = calls_between(source.api, start, end).order_by("started_at")
         for row in stored.values_list(*_FIELDS, "readings"):

@@ -22,7 +22,8 @@ from dashboard.capacity.source import Source
 from dashboard.storage.models import Client, StoredCall
 
 MOST_CALLS = 40_000  # replayed one by one
-MOST_MINUTE_ROWS = 25_000  # minutes and refusals
+MOST_MINUTE_ROWS = 20_000
+MOST_REFUSALS = 15_000  # read one by one, in hours that are replayed by the minute
 MOST_SLICES = 12  # of a minute
 MOST_QUOTAS = 40
 UNCOUNTED = Rule(shape="sliding")  # holds the place of a quota that no demand takes from
@@ -170,13 +171,12 @@ class Recording:
 
         rest = [hour for hour in ranked if hour.grain == HOUR]
         by_minute = within_budget(rest, self._minute_rows, MOST_MINUTE_ROWS)
+        timed = set(within_budget(by_minute, attrgetter("refused"), MOST_REFUSALS))
         for hour in by_minute:
-            hour.grain = MINUTE
-        self.cut_short = len(chosen) < len(kept) or len(by_minute) < len(rest)
-        spare = (MOST_CALLS + MOST_MINUTE_ROWS - len(demand)) // max(
-            1, sum(map(self._minute_rows, by_minute))
-        )
-        slices = min(MOST_SLICES, max(1, spare))
+            hour.grain, hour.flooded = MINUTE, hour not in timed
+        self.cut_short = len(chosen) < len(kept) or len(timed) < len(rest)
+        spare = MOST_CALLS + MOST_MINUTE_ROWS - len(demand)
+        slices = min(MOST_SLICES, spare // max(1, sum(map(self._minute_rows, by_minute))) or 1)
         demand += RollupReader(source, self.hours, MINUTE).by_minute(slices)
         demand += RollupReader(source, self.hours, HOUR).by_hour()
         return sorted(demand, key=attrgetter("at"))
@@ -184,7 +184,7 @@ class Recording:
     def _minute_rows(self, hour: Hour) -> int:
         trials = self.trials
         pools = sum(trials[n].in_calls and trials[n].gauge.window_s == MINUTE for n in hour.peaks)
-        return hour.refused + min(hour.calls - hour.refused, max(1, pools) * HOUR // MINUTE)
+        return min(hour.calls, max(1, pools) * HOUR // MINUTE)
 
     def under(self, scenario: Scenario) -> Result:
         sizes = tuple(scenario.size_of(trial) for trial in self.trials)

@@ -79,17 +79,23 @@ def describe_trend(outlook: Outlook, now: float) -> str:
     return f"{said} It outgrows its limit about {likely} (between {earliest} and {latest})."
 
 
+def _sign(finding: Finding) -> str:
+    return "≈\u00a0" if finding.rough else "≥\u00a0" if finding.at_least else ""
+
+
 def needed(finding: Finding) -> str:
-    if finding.needed is None:
-        return UNKNOWN
-    sign = "≥\u00a0" if finding.at_least else "≈\u00a0" if finding.rough else ""
-    return sign + number(finding.needed)
+    return UNKNOWN if finding.needed is None else _sign(finding) + number(finding.needed)
+
+
+def share_needed(finding: Finding) -> str:
+    return _sign(finding) + percent(finding.share)
 
 
 def refusals(found: Result | Finding) -> str:
-    if found.partial:
-        return f"≥\u00a0{number(found.refused)}" if found.refused else "Not known"
-    return ("≈\u00a0" if found.estimated and found.refused else "") + number(found.refused)
+    if not found.refused:
+        return "Not known" if found.partial else "0"
+    about = "≈\u00a0" if found.estimated else ""
+    return f"{about}{number(found.refused)}{' or more' if found.partial else ''}"
 
 
 def label_of(result: Result, history: History) -> str:
@@ -109,18 +115,18 @@ def verdict(result: Result, recording: Recording) -> str:
         return "No limit is known, so nothing can be replayed against one."
     name = name_of(binding.outlook, history)
     if result.refused:
-        about = "at least " if result.partial else "about " if result.estimated else ""
+        about = "about " if result.estimated else ""
+        more = " or more" if result.partial else ""
         return (
-            f"{label}, {about}{count(result.refused, 'call')} would have been refused, on"
+            f"{label}, {about}{count(result.refused, 'call')}{more} would have been refused, on"
             f" {count(max(1, len(result.refused_by_day)), 'day')}. The limit that binds is {name}."
         )
     if result.partial:
         return f"{label}, {name} may have refused calls: the stored detail is too coarse to say."
     over = f" {count(result.over, 'call')} would have passed a soft limit." if result.over else ""
-    least = "at least " if binding.at_least else ""
     return (
         f"{label}, no recorded call would have been refused.{over} The nearest limit is {name},"
-        f" at {least}{percent(binding.share)}."
+        f" at {share_needed(binding)}."
     )
 
 
@@ -162,11 +168,17 @@ def _lower_bounds(recording: Recording) -> Iterator[tuple[str, str]]:
 def _retries(recording: Recording) -> str:
     if not recording.link_retries:
         return "Every attempt counts as demand of its own, so retries overstate it."
-    return (
+    said = (
         "A refused call that was sent again is one piece of demand, not several, and counts as"
         f" refused once. Retries found by their timing: {number(recording.retries)}. One that"
         " kept no regular timer counts as a new call."
     )
+    hours = [hour for hour in recording.hours.values() if hour.refused]
+    if unread := sum(hour.flooded or hour.grain == HOUR for hour in hours):
+        said += f" So does every retry in {count(unread, 'hour')} with too many refusals to read."
+    if any(hour.grain == MINUTE and not hour.flooded for hour in hours):
+        said += " In rollups, they are found only for clients seen retrying in single calls."
+    return said
 
 
 def _detail(recording: Recording) -> str:
@@ -185,27 +197,26 @@ def _detail(recording: Recording) -> str:
 
 
 def _too_coarse(recording: Recording, results: Sequence[Result]) -> Iterator[tuple[str, str]]:
+    hours: Counter[str] = Counter()
     for result in results:
-        coarse = [
-            f"{name_of(one.outlook, recording.history)} in {count(one.coarse_hours, 'hour')}"
-            for one in result.findings
-            if one.partial
-        ]
-        if coarse:
-            more = ", and more" if len(coarse) > MOST_NAMED else ""
-            yield (
-                "Too coarse",
-                f"{label_of(result, recording.history)}, refusals cannot be counted for"
-                f" {', '.join(coarse[:MOST_NAMED])}{more}: only the peak is known there, and it"
-                " ran out or passed that size.",
-            )
+        for finding in result.findings:
+            hours |= {name_of(finding.outlook, recording.history): finding.coarse_hours}
+    if hours:
+        named = [f"{name} in {count(n, 'hour')}" for name, n in hours.most_common(MOST_NAMED)]
+        more = ", and more" if len(hours) > MOST_NAMED else ""
+        yield (
+            "Too coarse",
+            f"Refusals cannot always be counted for {', '.join(named)}{more}. Only the peak is"
+            " known there, and it ran out or passed a size that was tried. The counts leave"
+            " those hours out.",
+        )
     mixed = [h for h in recording.hours.values() if h.left_out and h.grain != SINGLE_CALLS]
     if mixed:
         yield (
-            "Too coarse",
+            "Without a client",
             f"In {count(len(mixed), 'hour')} the calls of {recording.without} are known only by"
-            " the quarter-hour. They were taken evenly from the calls of each, so a limit of a"
-            " minute or less may have done better or worse.",
+            " the quarter-hour. They were taken evenly from the calls of each, which is too coarse"
+            " to be sure of a limit of a minute or less.",
         )
 
 

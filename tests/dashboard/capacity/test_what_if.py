@@ -120,10 +120,10 @@ def test_without_a_client():
     web, sync = (Client.objects.get(name=name) for name in ("web", "sync"))
     assert replayed(api, now, without=web)[1].refused == 10
     _, result, notes = replayed(api, now, without=sync)
-    assert (result.refused, result.binding.needed, "Too coarse" in notes) == (0, 30, False)
+    assert (result.refused, result.binding.needed, "Without a client" in notes) == (0, 30, False)
     _, result, notes = replayed(api, prune_calls(now), without=web)
     assert result.refused == 10
-    assert "known only by the quarter-hour" in notes["Too coarse"]
+    assert "known only by the quarter-hour" in notes["Without a client"]
 
 
 def test_past_its_bounds_it_keeps_the_detail_for_the_hours_that_need_it(monkeypatch):
@@ -139,7 +139,18 @@ def test_past_its_bounds_it_keeps_the_detail_for_the_hours_that_need_it(monkeypa
     assert [hour.grain for hour in recording.hours.values()] == [3600, 0, 60, 3600]
     assert "fell back on rollups" in notes["Detail"]
     assert wording.refusals(what_if(api, now, "requests", 50)) == "≈\u00a050"
-    assert wording.refusals(what_if(api, now, "requests", 40)) == "≥\u00a070"
+    assert wording.refusals(what_if(api, now, "requests", 40)) == "≈\u00a070 or more"
+
+
+@pytest.mark.parametrize("name", ["Copera, sliding", "monday.com, minute"])
+def test_a_flood_of_refusals_is_replayed_from_its_count(monkeypatch, name):
+    subject, times = SUBJECTS[name], [T0 + n * 0.3 for n in range(600)]
+    api, now = record_demand(subject, times, 50)
+    monkeypatch.setattr(replays, "MOST_CALLS", 100)
+    monkeypatch.setattr(replays, "MOST_REFUSALS", 100)
+    real = really_refused(subject, times, 100)
+    assert what_if(api, now, subject.quota, 100).refused == pytest.approx(real, rel=0.05)
+    assert "1 hour with too many refusals to read" in replayed(api, now)[2]["Retries"]
 
 
 def test_a_soft_limit_is_passed_and_refuses_nothing():
