@@ -12,8 +12,9 @@ from dashboard.analysis.period import Period
 from dashboard.pages.ranges import read_range
 from dashboard.pages.tables import chosen_names, only_of, with_names
 from dashboard.storage.aliases import Names
-from dashboard.storage.models import Api
-from dashboard.storage.usage import Only, calls_between, narrowed
+from dashboard.storage.latest import latest_call_ids
+from dashboard.storage.models import Api, StoredCall
+from dashboard.storage.usage import Only
 
 CALLS_A_PAGE = 50
 MAX_PAGE = 2000
@@ -24,12 +25,12 @@ def page_number(request: HttpRequest) -> int:
     return min(max(1, int(text[:9])), MAX_PAGE) if text.isdecimal() else 1
 
 
-def latest_calls(names: Names, period: Period, only: Only, page: int = 1) -> Sequence[Any]:
-    """A page of them, and one more if there is a next page. Counting them all would be slow."""
-    calls = narrowed(calls_between(names.api, period.start, period.end), only).order_by(
-        "-started_at"
-    )
-    return with_names(names, calls[(page - 1) * CALLS_A_PAGE : page * CALLS_A_PAGE + 1])
+def latest_calls(
+    names: Names, period: Period, only: Only, count: int, skip: int = 0
+) -> Sequence[Any]:
+    ids = latest_call_ids(names.api, period.start, period.end, only, skip + count)[skip:]
+    found = StoredCall.objects.in_bulk(ids)
+    return with_names(names, [found[pk] for pk in ids if pk in found])
 
 
 @require_GET
@@ -38,7 +39,9 @@ def calls_page(request: HttpRequest, slug: str) -> HttpResponse:
     names, page = Names(api), page_number(request)
     shown = read_range(request, [api], time.time())
     chosen = chosen_names(request, names)
-    calls = latest_calls(names, shown.period, only_of(names, chosen), page)
+    # One more than a page tells whether there is a next one. Counting them all would be slow.
+    skip = (page - 1) * CALLS_A_PAGE
+    calls = latest_calls(names, shown.period, only_of(names, chosen), CALLS_A_PAGE + 1, skip)
     context = {
         "api": api,
         "range": shown,

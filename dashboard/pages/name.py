@@ -53,7 +53,7 @@ def name_page(request: HttpRequest, pk: int, model: type[Name]) -> HttpResponse:
             if by != sort
         ],
         "errors": errors_by_code(names, period, only),
-        "calls": latest_calls(names, period, only)[:LATEST_CALLS],
+        "calls": latest_calls(names, period, only, LATEST_CALLS),
     }
     if sort == "endpoint" and peaks:
         context |= _tightest(names, max(peaks, key=peaks.__getitem__), period, now)

@@ -77,7 +77,7 @@ def quota_page(request: HttpRequest, pk: int) -> HttpResponse:
         },
         "totals": usage_total(names, period.start, period.end, only),
         "errors": errors_by_code(names, period, only),
-        "calls": latest_calls(names, period, only)[:LATEST_CALLS],
+        "calls": latest_calls(names, period, only, LATEST_CALLS),
     }
     return render(request, "quota.html", context)
 

@@ -6,8 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from django.core.paginator import Paginator
-from django.db.models import Count, F, Q, QuerySet
-from django.db.models.functions import Floor
+from django.db.models import Q, QuerySet
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import render
 from django.views.decorators.http import require_GET
@@ -20,6 +19,7 @@ from dashboard.pages.ranges import read_range
 from dashboard.pages.tables import ROWS_A_PAGE, chosen_names, only_of, with_names
 from dashboard.storage.aliases import Names
 from dashboard.storage.coverage import gaps_in_all
+from dashboard.storage.failures import refusals_by_time
 from dashboard.storage.models import Api, FailedCall
 from dashboard.storage.models.incidents import Incident, RefusalRun
 from dashboard.storage.usage import Only, narrowed
@@ -40,25 +40,26 @@ def refusals_page(request: HttpRequest) -> HttpResponse:
     chosen = chosen_names(request, names) if names else {}
     kinds = [kind for kind in KIND_NAMES if kind == request.GET.get("kind")] or list(KIND_NAMES)
     only = only_of(names, chosen) if names else None
-    refusals = narrowed(
-        FailedCall.objects.filter(
-            api__in=apis, kind__in=kinds, started_at__gte=period.start, started_at__lt=period.end
-        ),
-        only,
-    )
 
     grain = min(QUARTER, coarsest_grain(period.edges))
     by_kind: dict[str, list[int]] = defaultdict(lambda: [0] * period.bars)
     by_time: Counter[int] = Counter()
-    buckets = refusals.annotate(bucket=Floor(F("started_at") / grain)).values_list("bucket", "kind")
-    for bucket, kind, calls in buckets.annotate(Count("pk")):
-        by_kind[kind][period.bar_of(bucket * grain)] += calls
-        by_time[int(bucket * grain)] += calls
+    for at, kind, calls in refusals_by_time(apis, kinds, period.start, period.end, grain, only):
+        by_kind[kind][period.bar_of(at)] += calls
+        by_time[at] += calls
     counts: dict[tuple[str, str], list[int]] = {
         (KIND_NAMES[kind], kind): by_kind[kind] for kind in kinds if kind in by_kind
     }
     gaps = gaps_in_all(apis, period.start, period.end, now)
-    listed = refusals.order_by("-started_at", "-pk")[(page - 1) * ROWS_A_PAGE : page * ROWS_A_PAGE]
+    refusals = FailedCall.objects.filter(
+        api__in=apis,
+        kind__in=kinds,
+        started_at__gte=_start_of_latest(by_time, page * ROWS_A_PAGE, period.end),
+        started_at__lt=max(by_time, default=period.start) + grain,
+    )
+    listed = narrowed(refusals, only).order_by("-started_at", "-pk")[
+        (page - 1) * ROWS_A_PAGE : page * ROWS_A_PAGE
+    ]
     context = {
         "range": shown,
         "refresh_s": shown.refresh_s(now),
@@ -77,6 +78,15 @@ def refusals_page(request: HttpRequest) -> HttpResponse:
         "more": by_time.total() > page * ROWS_A_PAGE,
     }
     return render(request, "refusals.html", context)
+
+
+def _start_of_latest(by_time: Counter[int], wanted: int, start: int) -> int:
+    """How far back the latest refusals go, so that no more than those are read and sorted."""
+    for at in sorted(by_time, reverse=True):
+        start, wanted = at, wanted - by_time[at]
+        if wanted <= 0:
+            break
+    return start
 
 
 def _incidents(

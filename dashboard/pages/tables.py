@@ -5,13 +5,13 @@ from dataclasses import dataclass
 from typing import Any
 
 from django.core.paginator import Page, Paginator
-from django.db.models import Count, Max
 from django.http import HttpRequest
 
 from dashboard.analysis.period import Period
 from dashboard.storage.aliases import Names
-from dashboard.storage.models import FailedCall, Name
-from dashboard.storage.usage import Only, Totals, narrowed, usage_by
+from dashboard.storage.failures import error_codes
+from dashboard.storage.models import Name
+from dashboard.storage.usage import Only, Totals, usage_by
 
 ROWS_A_PAGE = 25
 ERROR_CODES_SHOWN = 10
@@ -78,12 +78,7 @@ def with_names(names: Names, calls: Collection[Any]) -> list[Any]:
 
 
 def errors_by_code(names: Names, period: Period, only: Only | None) -> list[dict[str, Any]]:
-    errors = FailedCall.objects.filter(
-        api=names.api, kind="", started_at__gte=period.start, started_at__lt=period.end
-    )
-    codes = narrowed(errors, only).values("status", "code")
-    counted = codes.annotate(calls=Count("pk"), example=Max("message"))
-    return list(counted.order_by("-calls")[:ERROR_CODES_SHOWN])
+    return error_codes(names.api, period.start, period.end, only)[:ERROR_CODES_SHOWN]
 
 
 def chosen_names(request: HttpRequest, names: Names) -> dict[str, Name]:

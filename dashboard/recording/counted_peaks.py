@@ -5,11 +5,12 @@ from collections.abc import Iterable
 from functools import cache
 
 from django.db import transaction
-from django.db.models import Sum, Value
+from django.db.models import F, Max, Min, Sum, Value
+from django.db.models.functions import Floor
 
 from collector.limit import Limit
 from dashboard.analysis.counting import Counter, counting_grain, size_of, window_at
-from dashboard.analysis.grains import GRAINS, MINUTE, QUARTER, floor_to
+from dashboard.analysis.grains import GRAINS, HOUR, MINUTE, QUARTER, floor_to
 from dashboard.recording.admission import Sightings, admit
 from dashboard.recording.placed import QUOTAS, quota_name
 from dashboard.recording.rollups import peak_rollup
@@ -18,18 +19,32 @@ from dashboard.storage.counted import Owner, owner_of
 from dashboard.storage.models import Api, Quota, Usage
 from dashboard.storage.usage import calls_between
 
+PIECE_S = 6 * HOUR  # of minute peaks in memory, and in one transaction
+
 
 def write_counted_peaks(names: Names, limit: Limit, start: float, end: float, now: float) -> None:
+    if counting_grain(limit) != MINUTE or end - start <= PIECE_S:
+        _count(names, limit, start, end, now)
+        return
+    left = calls_between(names.api, start, end + 1)
+    while (first := left.aggregate(at=Min("started_at"))["at"]) is not None:
+        _count(names, limit, first, min(end, first + PIECE_S), now)
+        left = calls_between(names.api, first + PIECE_S, end + 1)
+
+
+def _count(names: Names, limit: Limit, start: float, end: float, now: float) -> None:
     api = names.api
     grain = counting_grain(limit)
-    start = floor_to(start, grain)
+    reported = Quota.objects.filter(api=api, quota=limit.quota, counted=False).exists()
+    if reported or grain != MINUTE:  # else the calls before the start are counted already
+        start = floor_to(start, grain)
 
     @cache
     def owner(account_id: int, endpoint_id: int) -> Owner | None:
         return owner_of(limit, names.accounts[account_id], names.endpoints[endpoint_id])
 
     wanted: set[Owner | None] | None = None
-    if Quota.objects.filter(api=api, quota=limit.quota, counted=False).exists():
+    if reported:
         # Headers override the published limit, so count only where they were missing.
         unread = calls_between(api, start, end + 1).filter(readings=None)
         wanted = {owner(*ids) for ids in unread.values_list("account", "endpoint").distinct()}
@@ -56,9 +71,15 @@ def _amounts(
 ) -> Iterable[tuple[float, int, int, float]]:
     """Time, account, endpoint and amount, in order of time."""
     if grain == MINUTE:
-        calls = calls_between(api, start, end).order_by("started_at")
-        amount = "weight" if limit.weighted else Value(1)
-        return list(calls.values_list("started_at", "account", "endpoint", amount))
+        calls = calls_between(api, start, end)
+        amount = F("weight") if limit.weighted else Value(1)
+        if limit.sliding or limit.window_s % MINUTE or start % MINUTE:
+            single = calls.values_list("started_at", "account", "endpoint", amount)
+            return single.order_by("started_at").iterator()
+        # No reset falls inside a minute, so the count after its last call is its peak.
+        minutes = calls.values("account", "endpoint", minute=Floor(F("started_at") / MINUTE))
+        summed = minutes.annotate(last=Max("started_at"), amount=Sum(amount)).order_by("last")
+        return list(summed.values_list("last", "account", "endpoint", "amount"))
     rows = Usage.objects.filter(api=api, grain=QUARTER, at__gte=start, at__lt=end).order_by("at")
     sums = rows.values_list("at", "account", "endpoint").annotate(
         amount=Sum("weight" if limit.weighted else "calls")

@@ -1,8 +1,10 @@
 """Imports HAR files: checks each one whole, then records it."""
 
 import hashlib
+import sqlite3
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
+from contextlib import closing
 from dataclasses import dataclass, field
 from typing import BinaryIO
 
@@ -46,6 +48,24 @@ class Imported:
         return [api for api, _ in (self.new + self.repeated).most_common()]
 
 
+class _Ranks:
+    """Numbers identical entries. The counts go in a temporary file, so memory does not grow."""
+
+    def __init__(self) -> None:
+        self._db = sqlite3.connect("")
+        self._db.execute("CREATE TABLE entry (hash INTEGER PRIMARY KEY, seen INTEGER)")
+
+    def next_for(self, entry_hash: int) -> int:
+        if self._db.execute("INSERT OR IGNORE INTO entry VALUES (?, 1)", [entry_hash]).rowcount:
+            return 1
+        self._db.execute("UPDATE entry SET seen = seen + 1 WHERE hash = ?", [entry_hash])
+        [(seen,)] = self._db.execute("SELECT seen FROM entry WHERE hash = ?", [entry_hash])
+        return int(seen)
+
+    def close(self) -> None:
+        self._db.close()
+
+
 def check_har(file: BinaryIO, progress: Progress, *, take_all: bool) -> Survey:
     """Read all of the file and change nothing. Raises HarError."""
     survey = Survey()
@@ -69,16 +89,16 @@ def record_har(file: BinaryIO, survey: Survey, progress: Progress, now: float) -
         add_found_api(base_url, provider)
     finder, key = ApiFinder(), installation_key()
     imported = Imported(survey)
-    ranks: Counter[int] = Counter()
     waiting: dict[Api, list[Call]] = defaultdict(list)
-    for number, exchange in enumerate(_exchanges(file, progress), 1):
-        if api := finder.find(exchange.url):
-            call = read_call(exchange, api.watched(), key)
-            waiting[api].append(replace(call, identity=_entry_hash(exchange, key, ranks)))
-        else:
-            imported.passed_over[guess_api(exchange.url).slug] += 1
-        if number % CALLS_AT_ONCE == 0:
-            _record_waiting(waiting, imported, now)
+    with closing(_Ranks()) as ranks:
+        for number, exchange in enumerate(_exchanges(file, progress), 1):
+            if api := finder.find(exchange.url):
+                call = read_call(exchange, api.watched(), key)
+                waiting[api].append(replace(call, identity=_entry_hash(exchange, key, ranks)))
+            else:
+                imported.passed_over[guess_api(exchange.url).slug] += 1
+            if number % CALLS_AT_ONCE == 0:
+                _record_waiting(waiting, imported, now)
     _record_waiting(waiting, imported, now)
     for api in imported.new:
         Coverage.objects.create(api=api, sender="import", start=survey.first_at, end=survey.last_at)
@@ -96,7 +116,7 @@ def _exchanges(file: BinaryIO, progress: Progress) -> Iterator[Exchange]:
         progress(file.tell())
 
 
-def _entry_hash(exchange: Exchange, key: bytes, ranks: Counter[int]) -> int:
+def _entry_hash(exchange: Exchange, key: bytes, ranks: _Ranks) -> int:
     """Keyed, since the URL may hold a secret."""
 
     def digest(text: str) -> int:
@@ -105,8 +125,7 @@ def _entry_hash(exchange: Exchange, key: bytes, ranks: Counter[int]) -> int:
         )
 
     same = digest(f"{exchange.started_at:.3f} {exchange.method} {exchange.url} {exchange.status}")
-    ranks[same] += 1
-    return digest(f"{same} {ranks[same]}")
+    return digest(f"{same} {ranks.next_for(same)}")
 
 
 def _record_waiting(waiting: dict[Api, list[Call]], imported: Imported, now: float) -> None:

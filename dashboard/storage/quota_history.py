@@ -1,31 +1,33 @@
 """A gauge's past: its peaks, its limits, and who spent it."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 
-from django.db.models import Count, F, Max, Q, Sum
-from django.db.models.functions import Floor
+from django.db.models import Exists, Max, OuterRef, Sum
 
 from collector.providers import GENERAL
-from dashboard.analysis.grains import MINUTE, QUARTER, ceil_to, coarsest_grain, cover, floor_to
+from dashboard.analysis.grains import QUARTER, ceil_to, coarsest_grain, floor_to
 from dashboard.analysis.period import Period
 from dashboard.analysis.windows import Window, costs_are_proven, join_jittered, unseen_use
 from dashboard.storage.aliases import Names
 from dashboard.storage.counted import owner_of
 from dashboard.storage.coverage import calls_in_flight
+from dashboard.storage.failures import refusals_by_time
 from dashboard.storage.gauge import Gauge
 from dashboard.storage.models import (
     OTHER,
     Client,
     Endpoint,
-    FailedCall,
+    Quota,
     QuotaPeak,
     QuotaSpend,
     Usage,
 )
-from dashboard.storage.usage import Only, narrowed, usage_by
+from dashboard.storage.usage import Only, buckets_between, narrowed, usage_by
 from dashboard.storage.windows import windows_between
+
+FEW_QUOTAS = 20  # naming more than this in a query saves little
 
 
 @dataclass(slots=True)
@@ -79,19 +81,11 @@ def peak_series(names: Names, gauge: Gauge, period: Period) -> list[Peak]:
 def _counted_refusals(names: Names, gauge: Gauge, period: Period) -> list[int]:
     """In each bar. A response cannot name the admin's limit, so a plain 429 may be that one's."""
     published = any(limit.quota == gauge.quota for limit in names.api.provider.limits)
-    refusals = FailedCall.objects.filter(
-        api=names.api,
-        kind__in=[gauge.kind] if published else [gauge.kind, "requests"],
-        started_at__gte=period.start,
-        started_at__lt=period.end,
-    )
-    grain = coarsest_grain(period.edges)
-    buckets = narrowed(refusals, gauge.calls_under(names)).values_list(
-        Floor(F("started_at") / grain)
-    )
+    kinds = [gauge.kind] if published else [gauge.kind, "requests"]
+    grain, only = coarsest_grain(period.edges), gauge.calls_under(names)
     counts = [0] * period.bars
-    for bucket, calls in buckets.annotate(Count("pk")):
-        counts[period.bar_of(bucket * grain)] += calls
+    for at, _, calls in refusals_by_time([names.api], kinds, period.start, period.end, grain, only):
+        counts[period.bar_of(at)] += calls
     return counts
 
 
@@ -100,9 +94,10 @@ def peak_shares(gauges: Iterable[Gauge], start: float, end: float) -> dict[Gauge
     by_id = {pk: gauge for gauge in gauges for pk in gauge.ids}
     if not by_id:
         return {}
-    rows = QuotaPeak.objects.filter(
-        _buckets(start, end), api=next(iter(by_id.values())).api
-    ).exclude(share=None)
+    api = next(iter(by_id.values())).api
+    rows = QuotaPeak.objects.filter(buckets_between(api, start, end)).exclude(share=None)
+    if len(by_id) <= FEW_QUOTAS:
+        rows = rows.filter(quota__in=by_id)
     peaks: dict[Gauge, float] = {}
     for pk, share in rows.values_list("quota").annotate(Max("share")):
         if gauge := by_id.get(pk):
@@ -117,8 +112,9 @@ def gauges_spent(
     start, end = floor_to(start, QUARTER), ceil_to(end, QUARTER)
     if "account" in only:
         return [gauge for gauge in gauges if gauge.account and gauge.account.pk in only["account"]]
-    spends = narrowed(QuotaSpend.objects.filter(_buckets(start, end), api=names.api), only)
-    reported = set(spends.values_list("quota", flat=True).distinct())
+    spends = QuotaSpend.objects.filter(buckets_between(names.api, start, end, quota=OuterRef("pk")))
+    quotas = Quota.objects.filter(Exists(narrowed(spends, only)), api=names.api)
+    reported = set(quotas.values_list("pk", flat=True))
     callers = usage_by(names, start, end, ("account", "endpoint"), only, latency=False)
     return [
         gauge
@@ -131,11 +127,6 @@ def gauges_spent(
             )
         )
     ]
-
-
-def _buckets(start: float, end: float) -> Q:
-    pieces = (Q(grain=p.grain or MINUTE, at__gte=p.start, at__lt=p.end) for p in cover(start, end))
-    return Q(*pieces, _connector=Q.OR)
 
 
 def spenders(
@@ -159,11 +150,11 @@ def counted_spenders(
 
 
 def reported_spenders(
-    names: Names, quota_ids: Iterable[int], start: int, end: int
+    names: Names, quota_ids: Collection[int], start: int, end: int
 ) -> dict[tuple[Client, Endpoint], Spend]:
     """Both times are on a quarter-hour."""
     spends: dict[tuple[Client, Endpoint], Spend] = defaultdict(Spend)
-    rows = QuotaSpend.objects.filter(_buckets(start, end), api=names.api, quota__in=quota_ids)
+    rows = QuotaSpend.objects.filter(buckets_between(names.api, start, end, quota__in=quota_ids))
     for client, endpoint, calls, refused, amount, uncosted in rows.values_list(
         "client", "endpoint"
     ).annotate(Sum("calls"), Sum("refused"), Sum("spend"), Sum("uncosted")):
