@@ -184,9 +184,14 @@ def _add_trend(outlook: Outlook, period: Period, watched: Sequence[bool]) -> Non
     if outlook.peak is None:
         return
     first = period.bar_of(min(row.first_at for row in gauge.rows))
+    # A day that ran out wanted its whole limit, even if some was left that no call fitted.
+    wanted = (
+        max(peak or 0, (limit or 0) if refused else 0)
+        for peak, limit, refused in zip(outlook.peaks, outlook.limits, outlook.refused, strict=True)
+    )
     days = [
-        (peak or 0) if known and day >= first else None
-        for day, (peak, known) in enumerate(zip(outlook.peaks, watched, strict=True))
+        peak if known and day >= first else None
+        for day, (peak, known) in enumerate(zip(wanted, watched, strict=True))
     ]
     if outlook.adds_up:
         window_days = (gauge.window_s or 0) / DAY

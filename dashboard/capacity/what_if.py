@@ -67,12 +67,14 @@ class Finding:
 
     @property
     def days_left(self) -> tuple[float, float, float] | None:
-        trend = self.outlook.trend
-        return trend.days_until(self.size) if trend and self.size else None
+        return self.trend.days_until(self.size) if self.trend and self.size else None
 
     @property
     def trend(self) -> Trend | None:
-        return self.outlook.trend
+        """None where the peaks stop at today's limit, and so say nothing of a larger one."""
+        outlook = self.outlook
+        capped = outlook.days_out and outlook.days_left and not outlook.days_left[1]
+        return None if capped and (self.size or 0) > (outlook.size or 0) else outlook.trend
 
     @property
     def share(self) -> float | None:
@@ -117,7 +119,9 @@ class Result:
     def first_outgrown(self) -> Finding | None:
         """Or else one that has a trend, and is not outgrown."""
         judged = [finding for finding in self.findings if finding.trend and finding.size]
-        return min(judged, key=lambda f: f.days_left[1] if f.days_left else inf, default=None)
+        first = min(judged, key=lambda f: f.days_left[1] if f.days_left else inf, default=None)
+        unknown = any(finding.outlook.trend and not finding.trend for finding in self.findings)
+        return None if unknown and not (first and first.days_left) else first
 
     @property
     def binding(self) -> Finding | None:

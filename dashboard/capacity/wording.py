@@ -229,6 +229,8 @@ def _unknowns(recording: Recording, results: Sequence[Result]) -> Iterator[tuple
             "Not collecting",
             f"Nothing was collecting for {duration(missed_s)}. Demand then is unknown, not zero.",
         )
+    if recording.without:
+        yield "Trends", f"Peaks by day, trends and dates still include {recording.without}."
     if any(finding.soft for result in results for finding in result.findings):
         yield "Soft limits", "Passing a soft limit is no refusal. Those calls are counted apart."
     if any(finding.size is None for result in results for finding in result.findings):

@@ -153,6 +153,17 @@ def test_a_flood_of_refusals_is_replayed_from_its_count(monkeypatch, name):
     assert "1 hour with too many refusals to read" in replayed(api, now)[2]["Retries"]
 
 
+def test_peaks_that_stop_at_the_limit_give_no_date_for_a_larger_one():
+    sizes = {"complexity": 100_000}
+    api, stand_in = add_watched("monday", "pro"), MondayStandIn("pro", sizes=sizes)
+    times = [MIDNIGHT + day * DAY + n * 3 for day in range(25) for n in range(4)]
+    now = store(api, [send(api, stand_in, catalog.BOARD_VIEW, at) for at in times])
+    same, larger = (what_if(api, now, "complexity", size) for size in (100_000, 150_000))
+    assert finding(same, "complexity").outlook.peak < 100_000
+    assert wording.outgrows(finding(same, "complexity"), now) == "Already"
+    assert finding(larger, "complexity").trend is larger.first_outgrown is None
+
+
 def test_a_soft_limit_is_passed_and_refuses_nothing():
     times = [MIDNIGHT + n * 60 for n in range(30)]
     api, stand_in = add_watched("monday", "pro"), MondayStandIn("pro")
