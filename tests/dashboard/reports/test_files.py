@@ -12,6 +12,7 @@ from dashboard.analysis.grains import DAY
 from dashboard.recording.retention import prune
 from dashboard.reports.forms import ReportForm
 from dashboard.reports.raw import pruned
+from dashboard.setup.keys import KeyForm
 from dashboard.storage.models import Client, Coverage, Endpoint
 from tests.support.recording import T0, add_api, call, entry, har, quota_headers, record
 
@@ -61,11 +62,15 @@ def csv_rows(response):
     return list(csv.DictReader(io.StringIO(content.decode("utf-8-sig"))))
 
 
-def test_every_way_out_gives_the_same_numbers(get, api):
+def test_every_way_out_gives_the_same_numbers(get, api, client):
     rows = get("/reports/usage.json", by="client,day").json()
     assert [(row["client"], row["calls"], row["refused"]) for row in rows] == [
         (name, 2, 1) for name in sorted(NAMES)
     ]
+    key = KeyForm({"name": "reader", "use": "read"})
+    assert key.is_valid()
+    bearer = {"authorization": f"Bearer {key.save(T0)}"}
+    assert client.get("/api/v1/usage", ASKED | {"by": "client,day"}, headers=bearer).json() == rows
     page = get("/reports", by="client,day").context["page"]
     assert [line.row() for line in page] == rows
     written = csv_rows(get("/reports/usage.csv", by="client,day"))
