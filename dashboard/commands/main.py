@@ -38,22 +38,29 @@ FROM_DJANGO = ("changepassword", "check", "createsuperuser", "makemigrations", "
 
 
 def main() -> None:
+    words = sys.argv[1:]
     try:
-        _run(sys.argv[1:])
+        _run(words)
     except BrokenPipeError:  # as in `quotamark report | head`
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-    except (CommandError, ImproperlyConfigured) as fault:
-        sys.exit(f"quotamark: {fault}")
-    except OSError as fault:
-        sys.exit(
-            f"quotamark: {fault.filename}: {fault.strerror}"
-            if fault.filename
-            else f"quotamark: {fault}"
-        )
-    except DatabaseError as fault:
-        sys.exit(f"quotamark: the database: {' '.join(str(fault).split())}")
+    except (CommandError, ImproperlyConfigured, OSError, DatabaseError) as fault:
+        print(f"quotamark: {_cause(fault)}", file=sys.stderr)
+        sys.exit(_failure_status(words, 1))
     except KeyboardInterrupt:
         sys.exit(130)
+
+
+def _cause(fault: Exception) -> str:
+    if isinstance(fault, OSError) and fault.filename:
+        return f"{fault.filename}: {fault.strerror}"
+    if isinstance(fault, DatabaseError):
+        return f"the database: {' '.join(str(fault).split())}"
+    return str(fault)
+
+
+def _failure_status(words: list[str], usual: int) -> int:
+    """To a monitor, 1 and 2 are verdicts on the quotas, and 3 is that there is none."""
+    return 3 if words[:1] == ["status"] and "--check" in words else usual
 
 
 def set_up_django() -> None:
@@ -78,8 +85,12 @@ def _run(words: list[str]) -> None:
     command = import_module(f"dashboard.commands.{'import_' if name == 'import' else name}")
     parser = argparse.ArgumentParser(f"quotamark {name}", description=command.__doc__)
     command.add_arguments(parser)
+    try:
+        options = parser.parse_args(words[1:])
+    except SystemExit as leaving:
+        sys.exit(leaving.code and _failure_status(words, 2))
     with _logging_changes(name):
-        command.run(parser.parse_args(words[1:]))
+        command.run(options)
 
 
 def _logging_changes(name: str) -> AbstractContextManager[None]:

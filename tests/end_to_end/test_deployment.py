@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import shutil
 import socket
 import subprocess
 import sys
@@ -105,6 +106,12 @@ def test_systemd_accepts_the_unit(tmp_path):
         [program("systemd-analyze"), "verify", unit], capture_output=True, text=True
     )
     assert (done.returncode, unit.name in done.stderr) == (0, False), done.stderr
+
+
+def test_compose_accepts_its_file(tmp_path):
+    shutil.copy(ROOT / "compose.yaml", tmp_path)
+    (tmp_path / ".env").write_text("POSTGRES_PASSWORD=a\nQUOTAMARK_SECRET_KEY=b\n")
+    subprocess.run([program("docker-compose"), "config", "--quiet"], cwd=tmp_path, check=True)
 
 
 def test_the_compose_files_commands_and_health_checks_work_as_processes(tmp_path):

@@ -119,5 +119,11 @@ def test_a_fault_is_one_line_and_changes_nothing(installation, words, cause):
     assert installation.report() == []
 
 
+def test_a_check_that_cannot_run_is_unknown(installation):
+    assert installation.run("status", "--check", "--typo", check=False).returncode == 3
+    installation.env["QUOTAMARK_DATABASE_URL"] = "no URL"
+    assert installation.run("status", "--check", check=False).returncode == 3
+
+
 def test_the_migrations_match_the_models(installation):
     assert "No changes" in installation.run("makemigrations", "--check", "--dry-run").stdout
