@@ -9,6 +9,7 @@ from email.utils import parsedate_to_datetime
 from collector.exchange import Body, Exchange, fold_headers
 
 MAX_BYTES = 32 * 1024 * 1024
+MAX_LINES = 1_000_000
 MAX_HEADER_LINES = 1000
 
 _STATUS = re.compile(r"HTTP/\d(?:\.\d)? +([1-9]\d\d)(?: (.*))?$", re.IGNORECASE)
@@ -64,6 +65,8 @@ def read_curl(content: bytes, now: float) -> list[Exchange]:
     text = content.decode(json.detect_encoding(content), errors="replace")
     if not text.strip():
         raise ValueError("The input is empty.")
+    if (text.count("\n") or text.count("\r")) > MAX_LINES:
+        raise ValueError(f"The input has more than {MAX_LINES:,} lines.")
     lines = _lines(text)
     verbose = any(line.startswith("< ") and _STATUS.match(line, 2) for line in lines)
     responses = _read_verbose(lines) if verbose else _read_plain(lines)

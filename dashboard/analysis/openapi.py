@@ -12,6 +12,8 @@ from collector.routes import MAX_TEMPLATE_CHARS, METHODS, parse_template
 
 MAX_BYTES = 32 * 1024 * 1024
 MAX_DEPTH = 200
+MAX_VALUES = 1_500_000  # keys count too
+MAX_STEPS = 2_000_000  # members and items read, which $refs can make far more than the file has
 MAX_ALIASED_VALUES = 1_000_000
 MAX_REFERENCE_HOPS = 20
 MAX_SERVERS = 100
@@ -20,7 +22,17 @@ MAX_ROUTES = 50_000
 
 Mapping = dict[str, Any]
 _TOO_DEEP = f"The description is nested more than {MAX_DEPTH} levels deep."
+_TOO_MANY = f"The description has more than {MAX_VALUES:,} keys and values."
 _Loader = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
+
+
+class _Document(Mapping):
+    _steps = 0
+
+    def take_steps(self, count: int) -> None:
+        self._steps += count
+        if self._steps > MAX_STEPS:
+            raise ValueError(f"The description's routes lead through over {MAX_STEPS:,} values.")
 
 
 def read_openapi(content: bytes) -> list[str]:
@@ -29,7 +41,7 @@ def read_openapi(content: bytes) -> list[str]:
     if not isinstance(document, dict) or not {"openapi", "swagger"} & document.keys():
         raise ValueError("This is not an OpenAPI description: it has no openapi or swagger field.")
     templates = []
-    for template in _templates(document):
+    for template in _templates(_Document(document)):
         templates.append(template)
         if len(templates) > MAX_ROUTES:
             raise ValueError(f"The description has more than {MAX_ROUTES:,} routes.")
@@ -38,8 +50,8 @@ def read_openapi(content: bytes) -> list[str]:
     return list(dict.fromkeys(templates))
 
 
-def _templates(document: Mapping) -> Iterator[str]:
-    default = _base_paths(document) or [str(document.get("basePath") or "")]
+def _templates(document: _Document) -> Iterator[str]:
+    default = _base_paths(document, document) or [str(document.get("basePath") or "")]
     for path, value in _mapping(document.get("paths"), "paths").items():
         if path.startswith("x-"):
             continue
@@ -50,7 +62,7 @@ def _templates(document: Mapping) -> Iterator[str]:
                 continue
             operation = _mapping(operation, f"{place}, at {key},")
             route = _mark_spans(document, path, item, operation)
-            for base in _base_paths(operation) or _base_paths(item) or default:
+            for base in _base_paths(document, operation) or _base_paths(document, item) or default:
                 try:
                     yield parse_template(f"{key} /" + f"{base}/{route}".strip().replace(" ", "%20"))
                 except ValueError as error:
@@ -70,13 +82,15 @@ def _list(owner: Mapping, key: str, limit: int) -> list[Mapping]:
     return [_mapping(value, f"Each of {key}") for value in values]
 
 
-def _resolve(document: Mapping, item: Mapping) -> Mapping:
+def _resolve(document: _Document, item: Mapping) -> Mapping:
     """An object joined with what its `$ref` points at."""
     for _ in range(MAX_REFERENCE_HOPS):
         if "$ref" not in item:
             return item
         rest = dict(item)
-        item = _follow(document, str(rest.pop("$ref"))) | rest
+        reference = str(rest.pop("$ref"))
+        item = _follow(document, reference) | rest
+        document.take_steps(len(item) + reference.count("/"))
     raise ValueError(f"A $ref leads in a circle, or through more than {MAX_REFERENCE_HOPS} others.")
 
 
@@ -94,13 +108,16 @@ def _follow(document: Mapping, reference: str) -> Mapping:
     return _mapping(target, place)
 
 
-def _mark_spans(document: Mapping, path: str, *owners: Mapping) -> str:
+def _mark_spans(document: _Document, path: str, *owners: Mapping) -> str:
     """OpenAPI has no word for a parameter that holds slashes; these two are in common use."""
     for owner in owners:
-        for parameter in _list(owner, "parameters", MAX_PARAMETERS):
+        parameters = _list(owner, "parameters", MAX_PARAMETERS)
+        document.take_steps(len(parameters))
+        for parameter in parameters:
             try:
                 parameter = _resolve(document, parameter)
             except ValueError:  # the route stands without it
+                document.take_steps(1)  # raises again if the steps were the cause
                 continue
             if parameter.get("x-multi-segment") in (True, "true"):
                 name = f"{{{parameter.get('name')}}}"
@@ -109,8 +126,10 @@ def _mark_spans(document: Mapping, path: str, *owners: Mapping) -> str:
     return re.sub(r"\{[\w.]{1,100}=([^{}]{1,200})\}", r"\1", path)  # gRPC's {name=shelves/*}
 
 
-def _base_paths(owner: Mapping) -> list[str]:
-    return list(dict.fromkeys(map(_base_path, _list(owner, "servers", MAX_SERVERS))))
+def _base_paths(document: _Document, owner: Mapping) -> list[str]:
+    servers = _list(owner, "servers", MAX_SERVERS)
+    document.take_steps(sum(1 + str(server.get("url")).count("{") for server in servers))
+    return list(dict.fromkeys(map(_base_path, servers)))
 
 
 def _base_path(server: Mapping) -> str:
@@ -142,6 +161,8 @@ def _load(content: bytes) -> Any:
 
 
 def _load_json(text: str) -> Any:
+    if sum(map(text.count, "[{,:")) > MAX_VALUES:  # one of these comes before each
+        raise ValueError(_TOO_MANY)
     try:
         document = json.loads(text, strict=False, parse_int=str, parse_float=str)
     except json.JSONDecodeError as error:
@@ -182,9 +203,12 @@ def _check_yaml(text: str) -> None:
     """Refuse, before it is built, what would overflow the stack or swell through aliases."""
     sizes: dict[str | None, int] = {}
     opened: list[tuple[str | None, int]] = []
-    values = aliased = 0
+    values = aliased = written = 0
     for event in yaml.parse(text, _Loader):
         values += 1
+        written += isinstance(event, yaml.NodeEvent)
+        if written > MAX_VALUES:
+            raise ValueError(_TOO_MANY)
         if isinstance(event, yaml.CollectionStartEvent):
             opened.append((event.anchor, values))
             if len(opened) > MAX_DEPTH:
@@ -210,6 +234,7 @@ def _merge_keys(value: Any, depth: int = 0) -> Any:
         return None if value in ("~", "null") else value
     merged = {key: _merge_keys(child, depth + 1) for key, child in value.items()}
     bases = merged.pop("<<", [])
-    for base in bases if isinstance(bases, list) else [bases]:
-        merged = _mapping(base, "What << merges") | merged
-    return merged
+    inherited: Mapping = {}
+    for base in reversed(bases) if isinstance(bases, list) else [bases]:
+        inherited |= _mapping(base, "What << merges")
+    return inherited | merged

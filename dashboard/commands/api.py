@@ -6,6 +6,7 @@ from pathlib import Path
 
 from django.core.management import CommandError
 
+from dashboard.analysis.openapi import MAX_BYTES
 from dashboard.commands.common import say, valid
 from dashboard.setup.apis import ApiForm
 from dashboard.setup.limits import LimitForm
@@ -88,7 +89,8 @@ def _plan(options: Namespace) -> None:
 def _routes(options: Namespace) -> None:
     api = find_api(options.slug)
     try:
-        routes = describe_api(api, options.file.read_bytes())
+        with options.file.open("rb") as file:
+            routes = describe_api(api, file.read(MAX_BYTES + 1))
     except ValueError as fault:
         raise CommandError(f"{options.file}: {fault}") from None
     say(f"{api.slug}: {routes:,} routes now name its endpoints.")

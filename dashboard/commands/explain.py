@@ -11,7 +11,7 @@ from pathlib import Path
 
 from django.core.management import CommandError
 
-from collector.curl import read_curl
+from collector.curl import MAX_BYTES, read_curl
 from collector.exchange import Exchange
 from collector.har import read_har
 from collector.providers import PROVIDERS
@@ -42,4 +42,6 @@ def run(options: Namespace) -> None:
 
 
 def _exchanges(file: io.BufferedReader) -> Iterable[Exchange]:
-    return read_har(file) if _JSON_START.match(file.peek()) else read_curl(file.read(), time.time())
+    if _JSON_START.match(file.peek()):
+        return read_har(file)
+    return read_curl(file.read(MAX_BYTES + 1), time.time())

@@ -17,6 +17,8 @@ MAX_KEY_PARTS = 100  # the parser's work grows with their square
 
 Form = TypeVar("Form", bound=BaseForm)
 _BARE_KEY = re.compile(r"[A-Za-z0-9_-]+")
+_KEY_PART = r"""\.[ \t]*+(?:[A-Za-z0-9_-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')[ \t]*+"""
+_LONG_KEY = re.compile(f"(?:{_KEY_PART}){{{MAX_KEY_PARTS}}}")
 
 
 class ConfigError(Exception):
@@ -129,7 +131,7 @@ def read_document(content: bytes) -> Table:
         raise ConfigError(f"The file is larger than {MAX_BYTES // 1024**2} MiB.")
     try:
         text = content.decode("utf-8-sig")
-        if any(key.count(".") > MAX_KEY_PARTS for key in re.findall(r"(?m)^[^=#\n]+", text)):
+        if _LONG_KEY.search(text):
             raise RecursionError
         return Table((), tomllib.loads(text))
     except UnicodeDecodeError:
