@@ -1,0 +1,134 @@
+"""Each figure in docs/limits.md is the code's own."""
+
+import re
+from pkgutil import resolve_name
+
+from tests.support.needs import ROOT
+
+UNITS = {"KB": 1024, "MB": 1024**2, "GB": 1024**3, "days": 86_400}
+SOURCES = {
+    "collector.proxy": {
+        "A request's URL and headers": "headers:MAX_HEADERS_BYTES",
+        "A response's headers": "headers:MAX_HEADERS_BYTES upstream:MAX_RESPONSE_HEADERS",
+        "Interim or unasked responses at once": "wire:MAX_UNREAD_RESPONSES",
+        "Layers of percent-encoding in a path": "routing:MAX_DECODINGS",
+        "Connecting to the API, with TLS": "upstream:CONNECT_TIMEOUT_S",
+        "An idle connection": "upstream:API_IDLE_S server:CALLER_IDLE_S",
+        "Open files, of which a call in flight takes up to three": "server:MAX_OPEN_FILES",
+        "Calls in flight after SIGTERM": "server:SHUTDOWN_GRACE_S",
+    },
+    "collector.providers.shared": {
+        "JSON whose middle was passed over": "bodies:MAX_CUT_DEPTH bodies:MAX_CUT_MEMBERS",
+        "Errors in a body": "errors:MAX_ERRORS errors:MAX_DEPTH",
+        "An error in XML, HTML or plain text": "errors:MAX_PAGE_BYTES",
+        "Headers searched for quotas": "general:MAX_HEADERS",
+        "A `RateLimit` header": "ietf:MAX_FIELD_CHARS",
+        "A stated wait or reset": "values:MAX_WAIT_S",
+        "A quota's or account's name": "values:MAX_NAME_CHARS",
+    },
+    "collector.reading": {
+        "Readings of a call": "calls:MAX_READINGS",
+        "A GraphQL query": "operations:MAX_QUERY_CHARS operations:MAX_TOKENS",
+        "A GraphQL endpoint's name": "operations:MAX_FIELDS operations:MAX_OPERATION_CHARS",
+        "A path": "paths:MAX_PATH_CHARS",
+        "A client's name": "clients:MAX_CLIENT_CHARS",
+        "An error's code and message": "scrubbing:MAX_CODE_CHARS scrubbing:MAX_MESSAGE_CHARS",
+        "Headers kept of a failed call": "failures:MAX_KEPT_HEADERS scrubbing:MAX_HEADER_CHARS",
+    },
+    "collector.ingest": {
+        "A hook's batch or an OTLP export, as sent and unzipped": "payload:MAX_BYTES",
+        "Calls or spans in one": "payload:MAX_ITEMS",
+        "Nesting in its JSON": "payload:MAX_NESTING",
+        "Hosts and APIs that a batch lists": "hooks:MAX_HOSTS hooks:MAX_APIS",
+        "Headers of a call in a batch": "hooks:MAX_HEADERS",
+    },
+    "collector.poller": {
+        "A poll's call": "fetching:TIMEOUT_S fetching:MAX_REDIRECTS fetching:MAX_BODY_BYTES",
+    },
+    "collector": {
+        "Calls waiting for the spool, behind one batch of as many": "outbox:MAX_WAITING_CALLS",
+        "The spool (`QUOTAMARK_SPOOL_MB`)": "spool:DEFAULT_SPOOL_MB",
+        "A body, as read": "exchange:MAX_HEAD_BYTES exchange:MAX_TAIL_BYTES",
+        "Decoding a body": "bodies:FREE_DECODED_BYTES bodies:MAX_GROWTH",
+        "Codings of a body": "bodies:MAX_CODINGS",
+        "Segments of an inferred route": "routes:MAX_SEGMENTS",
+        "A route": "routes:MAX_TEMPLATE_CHARS",
+        "A HAR entry": "har:MAX_ENTRY_BYTES har:MAX_ENTRY_VALUES",
+        "Nesting in a HAR file": "har:MAX_DEPTH",
+        "curl's output": "curl:MAX_BYTES curl:MAX_LINES",
+        "Header lines of one response in curl's output": "curl:MAX_HEADER_LINES",
+        "A collector's shipment": "shipping:MAX_SHIPMENT_BYTES",
+        "Batches in a shipment": "shipping:MAX_SHIPMENT_BATCHES",
+    },
+    "quotamark_hook": {
+        "Calls open in a hook": "reporter:MAX_OPEN_CALLS",
+        "Calls waiting in a hook": "reporter:MAX_ENDED_BYTES sender:MAX_WAITING_BYTES",
+        "A hook's wait for the end of a body": "watch:MAX_READING_S",
+    },
+    "dashboard.recording": {
+        "Endpoints": "endpoints:ENDPOINTS.size",
+        "Inferred endpoints that were never found, counted apart": "endpoints:NEVER_FOUND.size",
+        "Clients": "callers:CLIENTS.size",
+        "Accounts": "callers:ACCOUNTS.size",
+        "Credentials remembered as an account's": "callers:KNOWN_CREDENTIALS.size",
+        "Quotas": "placed:QUOTAS.size",
+        "APIs that one HAR file adds": "importer:MAX_NEW_APIS",
+        "Calls in an incident's evidence": "evidence:MAX_CALLS",
+    },
+    "dashboard.analysis": {
+        "An OpenAPI description": "openapi:MAX_BYTES openapi:MAX_VALUES",
+        "Nesting in a description": "openapi:MAX_DEPTH",
+        "Values that its YAML aliases repeat": "openapi:MAX_ALIASED_VALUES",
+        "Values that its routes lead through, by `$ref` too": "openapi:MAX_STEPS",
+        "A chain of `$ref`": "openapi:MAX_REFERENCE_HOPS",
+        "Servers and parameters in one list": "openapi:MAX_SERVERS openapi:MAX_PARAMETERS",
+        "Routes of a description": "openapi:MAX_ROUTES",
+    },
+    "dashboard.capacity": {
+        "A replay": "what_if:MOST_CALLS what_if:MOST_MINUTE_ROWS what_if:MOST_REFUSALS",
+        "An API's quotas in a replay": "what_if:MOST_QUOTAS",
+    },
+    "dashboard": {
+        "Proxy processes": "processes.listening:MAX_PROXIES",
+        "An API's own rules": "setup.names:MAX_RULES",
+        "The configuration file": "config.document:MAX_BYTES",
+        "Parts of one key in it": "config.document:MAX_KEY_PARTS",
+        "Any request, such as an upload": "processes.roles:MAX_UPLOAD_BYTES",
+        "APIs that hooks and spans add by themselves": "ingest.memory:MAX_FOUND_APIS",
+        "Rows on a page of the JSON API": "read_api.schemas:MAX_PAGE",
+        "An incident's note": "incidents.views:MAX_NOTE",
+        "A poll's headers or body": "polls.forms:MAX_TEXT_CHARS",
+        "A channel's address or secret": "alerts.channel_form:MAX_TYPED_CHARS",
+        "A report's recipients": "reports.saving:MAX_RECIPIENTS_CHARS",
+        "Names in a report's filter": "reports.forms:MAX_NAMES",
+        "Pages in a list of calls": "pages.calls:MAX_PAGE",
+        "Quotas listed under an API's gauges": "pages.api:MAX_LISTED_GAUGES",
+        "An API's quotas in `/metrics`": "read_api.metrics:MAX_QUOTAS",
+        "Rows of an HTML report": "reports.files:MAIN_LINES reports.files:OTHER_LINES",
+        "Rows of an XLSX sheet": "reports.workbook:MAX_ROWS",
+    },
+    "django": {
+        "A form, without its files": "conf:settings.DATA_UPLOAD_MAX_MEMORY_SIZE"
+        " conf:settings.DATA_UPLOAD_MAX_NUMBER_FIELDS",
+        "Failed sign-ins, by name and address": "conf:settings.AXES_FAILURE_LIMIT",
+    },
+}
+
+
+def stated(cell):
+    found = re.findall(r"(\d[\d,.]*) ?(\w*)", cell)
+    return [float(figure.replace(",", "")) * UNITS.get(unit, 1) for figure, unit in found]
+
+
+def coded(package, name):
+    return resolve_name(f"{package}.{name}") * (UNITS["MB"] if name.endswith("_MB") else 1)
+
+
+def test_the_page_gives_the_codes_figures():
+    page = (ROOT / "docs/limits.md").read_text("utf-8")
+    rows = re.findall(r"^\| (?!What )(.+?) \| (.+?) \|", page, re.MULTILINE)
+    assert {what: stated(limit) for what, limit in rows} == {
+        what: [coded(package, name) for name in names.split()]
+        for package, sources in SOURCES.items()
+        for what, names in sources.items()
+    }
