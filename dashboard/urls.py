@@ -5,7 +5,6 @@ from dashboard.pages import (
     api_settings,
     calls,
     connect,
-    export,
     health,
     name,
     overview,
@@ -27,7 +26,6 @@ urlpatterns = [
     path("accounts/<int:pk>", name.name_page, {"model": Account}, name="account"),
     path("quotas/<int:pk>", quota.quota_page, name="quota"),
     path("refusals", refusals.refusals_page, name="refusals"),
-    path("usage.csv", export.usage_csv, name="usage-csv"),
     # Everything under settings/ changes the installation.
     path("settings/", settings.settings_page, name="settings"),
     path("settings/keys/<int:pk>/revoke", settings.revoke, name="revoke-key"),
