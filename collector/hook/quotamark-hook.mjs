@@ -978,7 +978,8 @@ function reduceResponse(
     );
     if (graphql && isObject(body.document))
       Object.assign(kept, graphqlParts(body.document, errors, false));
-    else if (BATCH.test(url) && isObject(body.document)) Object.assign(kept, throttledParts(body.document));
+    else if (BATCH.test(url) && isObject(body.document))
+      Object.assign(kept, throttledParts(body.document));
   } else if (graphql || mediaType.includes("graphql")) {
     const body = readBody();
     const marks = ['"error', '"complexity"', "reset_in_x_", '"cost"', '"account_id"'];

@@ -91,8 +91,8 @@ def _from_protobuf(body: bytes) -> Export:
 
 
 def _fields(message: bytes, number: int) -> Iterator[bytes]:
-    parsed = Empty.FromString(message)
-    for each in UnknownFieldSet(parsed):
+    fields = UnknownFieldSet(Empty.FromString(message))
+    for each in (fields[n] for n in range(len(fields))):
         if each.field_number == number and isinstance(each.data, bytes):
             yield each.data
 

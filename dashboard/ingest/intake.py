@@ -55,8 +55,7 @@ class Intake:
         key = here.settings.installation_key
         calls = tuple(arrival.read(api.watched(), key) for arrival, api in placed.watched)
         dropped, in_flight = (_by_api(c, placed.known) for c in (batch.dropped, batch.in_flight))
-        slugs = {*placed.known.slugs.intersection(batch.apis), *dropped, *in_flight}
-        slugs.update(call.api for call in calls)
+        slugs = placed.known.slugs & {*batch.apis, *dropped, *in_flight, *(c.api for c in calls)}
         if slugs:
             spooled = Batch(
                 sender=f"hook-{batch.sender}",
@@ -80,8 +79,9 @@ class Intake:
         notes = _note_passed_over(placed, "span", None, now)
         calls: dict[str, list[Call]] = defaultdict(list)
         sampled: set[str] = set()
+        earliest = min((arrival.exchange.started_at for arrival, _ in placed.watched), default=now)
         hooked_times = {
-            client: self._runs.hooked_times(client, placed.known.hooks.get(client))
+            client: self._runs.hooked_times(client, placed.known.hooks.get(client), earliest)
             for client in {_client(arrival) for arrival, _ in placed.watched}
         }
         for arrival, api in placed.watched:

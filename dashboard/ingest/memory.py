@@ -27,7 +27,7 @@ log = logging.getLogger(__name__)
 @dataclass(frozen=True, slots=True)
 class Known:
     finder: ApiFinder
-    slugs: frozenset[str]
+    slugs: frozenset[str]  # of those that are not archived
     found_apis: int
     hooks: dict[str, Source]  # by client
 
@@ -105,7 +105,7 @@ class Memory:
             errand.close()
 
     def _read(self) -> None:
-        apis = dict(Api.objects.values_list("slug", "proxied"))
+        apis = dict(Api.objects.active().values_list("slug", "proxied"))
         hooks = {source.client: source for source in Source.objects.filter(way_in="hook")}
         self._known = Known(ApiFinder(), frozenset(apis), len(apis) - sum(apis.values()), hooks)
 

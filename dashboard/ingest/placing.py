@@ -50,7 +50,8 @@ def _sort(arrivals: Sequence[Arrival], known: Known, here: Here) -> Placed:
     for arrival in arrivals:
         origin, _ = split_origin(arrival.address)
         if api := known.finder.find(arrival.address):
-            placed.watched.append((arrival, api))
+            if not api.archived:
+                placed.watched.append((arrival, api))
         elif _is_to_proxy(arrival.address, here):
             placed.to_proxy.append(arrival)
         elif origin.partition("://")[2] != here.host:  # such as a hook's own batches

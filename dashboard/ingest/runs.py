@@ -26,7 +26,7 @@ class Run:
 
 class Runs:
     def __init__(self, now: float) -> None:
-        self._since = now
+        self._began_at = now
         self._lock = threading.Lock()
         self._runs: dict[str, Run] = {}  # by sender, the one heard from last at the end
 
@@ -44,18 +44,19 @@ class Runs:
         with self._lock:
             return [run for run in self._runs.values() if run.client == client]
 
-    def hooked_times(self, client: str, stored: Source | None) -> list[tuple[float, float]]:
-        """When a hook saw this client's calls. Spans' times are not corrected, so skew widens it."""
+    def hooked_times(
+        self, client: str, stored: Source | None, since: float
+    ) -> list[tuple[float, float]]:
+        """When a hook saw this client's calls. Skew widens it, as spans are not corrected."""
         times = [(r.live_from, r.live_until, r.skew.seconds) for r in self.of_client(client)]
         if stored and stored.live_from is not None and stored.live_until is not None:
             until = stored.live_until
             # A hook that ran when we stopped may still hold calls, and its spans may come first.
-            if stored.seen_at < until and self._since - DAY < stored.seen_at < self._since:
-                until = max(until, self._since + LIVE_S)
+            if stored.seen_at < until and self._began_at - DAY < stored.seen_at < self._began_at:
+                until = max(until, self._began_at + LIVE_S)
             times.append((stored.live_from, until, stored.skew_s))
-        return [
-            (start + min(0, skew_s) - EDGE_S, end + max(0, skew_s)) for start, end, skew_s in times
-        ]
+        widened = ((a + min(0, skew) - EDGE_S, b + max(0, skew)) for a, b, skew in times)
+        return [(start, end) for start, end in widened if end >= since]
 
 
 def follow(before: Run | None, batch: HookBatch, client: str, now: float) -> Run:

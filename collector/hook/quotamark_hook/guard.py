@@ -21,12 +21,16 @@ def guarded(function: F) -> F:
         try:
             return function(*args, **options)
         except Exception as error:
-            # The exception's text may quote a secret, so only its type and place are logged.
-            frame, line = list(traceback.walk_tb(error.__traceback__))[-1]
-            _log_once(type(error).__name__, frame.f_code.co_filename, line)
+            log_fault(error)
             return None
 
     return cast(F, attempt)
+
+
+def log_fault(error: Exception) -> None:
+    """An exception's text may quote a secret, so only its type and place are logged."""
+    frame, line = list(traceback.walk_tb(error.__traceback__))[-1]
+    _log_once(type(error).__name__, frame.f_code.co_filename, line)
 
 
 @functools.lru_cache(maxsize=256)

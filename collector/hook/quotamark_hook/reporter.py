@@ -23,9 +23,9 @@ TURN_S = 0.0005  # how long this thread works before it lets the program's run
 
 
 class Reporter:
-    def __init__(self, target: Target, on_start: Callable[[], None]) -> None:
+    def __init__(self, target: Target, on_first_call: Callable[[], None]) -> None:
         self._target = target
-        self._on_start = on_start
+        self._on_first_call = on_first_call
         self._own_url = target.url + "/"
         self.reset()
 
@@ -38,20 +38,21 @@ class Reporter:
         self._woken = False
         self._sender = Sender(self._target, self._urls_in_flight)
         self._starts = itertools.count()  # atomic, so that one thread alone is the first
-        self._started = False
+        self._started = self._called = False
 
     def start(self) -> None:
         if next(self._starts) == 0:
             for run in (self._run, self._sender.run):
                 threading.Thread(target=run, name="quotamark-hook", daemon=True).start()
             self._started = True
-            self._on_start()
 
     def begin(self, method: str, url: str, headers: Pairs, body: object) -> Watch | None:
         if url.startswith(self._own_url):  # such as an exporter's spans
             return None
-        if not self._started:
+        if not self._called:
+            self._called = True
             self.start()
+            self._on_first_call()
         if len(self._open) >= MAX_OPEN_CALLS:
             self._sender.drop(url)
             return None
@@ -75,9 +76,7 @@ class Reporter:
             self._sender.drop(watch.url)
             return
         self._ended.append(watch)
-        self._ended_bytes += (
-            len(watch.request_body.head) + len(watch.response_body.head) + CALL_BYTES
-        )
+        self._ended_bytes += len(watch.request_body) + len(watch.response_body) + CALL_BYTES
         if self._ended_bytes > MAX_ENDED_BYTES // 8 and not self._woken:
             self._woken = True
             self._wakes.put(None)

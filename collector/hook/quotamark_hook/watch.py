@@ -8,53 +8,42 @@ import time
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from quotamark_hook.guard import guarded
+from quotamark_hook.guard import log_fault
 
 MAX_HEAD_BYTES = 64 * 1024
 MAX_TAIL_BYTES = 16 * 1024
+MAX_WHOLE_BYTES = MAX_HEAD_BYTES + MAX_TAIL_BYTES
 UNREAD_WAIT_S = 2  # for the program to begin reading a body
 CLOSED_WAIT_S = 1  # for the last bytes of a closed response to pass
 MAX_READING_S = 900
 HUNG_UP = "caller hung up"
 
-_MAX_WHOLE_BYTES = MAX_HEAD_BYTES + MAX_TAIL_BYTES
 _CAUSES_DEEP = 5
 
 Pairs = Iterable[tuple[Any, Any]]  # of headers, as text or as bytes
 
 
-class Ends:
-    """A body: all of it in `head`, or its two ends where it is long."""
-
-    __slots__ = ("head", "tail")
-
-    def __init__(self) -> None:
-        self.head: bytes | bytearray = b""
-        self.tail = b""
-
-    def add(self, chunk: bytes | bytearray | str) -> None:
-        if isinstance(chunk, str):
-            if len(chunk) > _MAX_WHOLE_BYTES:
-                chunk = chunk[: MAX_HEAD_BYTES + 1] + chunk[-MAX_TAIL_BYTES:]
-            chunk = chunk.encode(errors="replace")
-        head = self.head
-        if not self.tail and len(head) + len(chunk) <= _MAX_WHOLE_BYTES:
-            if not head:
-                self.head = bytes(chunk)
-            elif isinstance(head, bytearray):
-                head += chunk
-            else:
-                self.head = bytearray(head) + chunk
-            return
-        last = (self.tail or head[-MAX_TAIL_BYTES:]) + chunk[-MAX_TAIL_BYTES:]
-        if not self.tail:
-            self.head = (head + chunk[:MAX_HEAD_BYTES])[:MAX_HEAD_BYTES]
-        self.tail = bytes(last[-MAX_TAIL_BYTES:])
+def keep(kept: bytes | bytearray, chunk: bytes | bytearray | str) -> bytes | bytearray:
+    """Add to what is kept of a body: all of it, or its two ends and a byte that marks the cut."""
+    if isinstance(chunk, str):
+        if len(chunk) > MAX_WHOLE_BYTES:
+            chunk = chunk[: MAX_HEAD_BYTES + 1] + chunk[-MAX_TAIL_BYTES:]
+        chunk = chunk.encode(errors="replace")
+    elif len(chunk) > MAX_WHOLE_BYTES:
+        chunk = chunk[: MAX_HEAD_BYTES + 1] + chunk[-MAX_TAIL_BYTES:]
+    if not kept and len(chunk) <= MAX_WHOLE_BYTES:
+        return bytes(chunk)
+    kept = kept if isinstance(kept, bytearray) else bytearray(kept)
+    kept += chunk
+    del kept[MAX_HEAD_BYTES + 1 : -MAX_TAIL_BYTES]
+    return kept
 
 
 class Watch:
     """Takes no lock, since a signal handler or the garbage collector may end it at any point."""
 
+    request_body: bytes | bytearray = b""
+    response_body: bytes | bytearray = b""
     status: int | None = None
     response_headers: Pairs = ()
     headers_s: float | None = None
@@ -71,11 +60,9 @@ class Watch:
         self.method = method
         self.url = url
         self.request_headers = headers
-        self.request_body = Ends()
-        self.response_body = Ends()
         self._report = report
-        if isinstance(body, (bytes, bytearray, str)):  # a stream is the program's alone to read
-            self.request_body.add(body)
+        if body is not None and isinstance(body, (bytes, bytearray, str)):  # never a stream
+            self.request_body = keep(b"", body)
 
     def __reduce__(self) -> tuple[type, tuple[()]]:
         """A copied or pickled response takes nothing of the hook along."""
@@ -90,21 +77,25 @@ class Watch:
     def begin_reading(self) -> None:
         self.due_at = time.perf_counter() + MAX_READING_S
 
-    @guarded
     def see(self, chunk: bytes | bytearray | str) -> None:
-        self.response_body.add(chunk)
+        try:
+            self.response_body = keep(self.response_body, chunk)
+        except Exception as fault:  # as `guarded` would, without the cost of a call
+            log_fault(fault)
 
     def close(self) -> None:
         self.due_at = time.perf_counter() + CLOSED_WAIT_S
 
-    @guarded
     def end(self, error: BaseException | None = None) -> None:
         """Only its first end counts."""
         if self.total_s is None:
             self.total_s = time.perf_counter() - self.began_at
-            if error is not None:
-                self._fail(error)
-            self._report(self)
+            try:
+                if error is not None:
+                    self._fail(error)
+                self._report(self)
+            except Exception as fault:
+                log_fault(fault)
 
     def _fail(self, error: BaseException) -> None:
         if not isinstance(error, Exception):  # cancelled or interrupted

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import json
 import re
+from contextlib import suppress
 from typing import Any
 
 from quotamark_hook.describing import responses
@@ -37,67 +38,66 @@ _encode = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
 @guarded
 def describe(watch: Watch) -> bytes | None:
     """Empty for a call that is known to have gone through quotamark's proxy."""
-    request_headers = _fold_request(watch.request_headers)
-    place = scrub_url(watch.url)
-    if place.has_key or "x-quotamark-key" in request_headers:
+    method, status = watch.method, watch.status
+    url, token, secrets, has_key = scrub_url(watch.url)
+    request_headers, credential = _read_request_headers(tuple(watch.request_headers))
+    if has_key or "x-quotamark-key" in request_headers:
         return b""
     query = watch.url.partition("?")[2].partition("#")[0]
-    credential = place.token or find_credential(request_headers, query)
+    credential = token or credential or find_credential({}, query)
     headers = _fold_response(watch.response_headers)
+    graphql = is_graphql_path(method, url)
     request_body = Body(watch.request_body)
-    graphql = is_graphql_path(watch.method, place.url)
     request = request_parts(request_body, request_headers, query, graphql)
 
     def scrubber() -> Scrubber:
-        model = request.get("model", "")
-        return Scrubber(request_headers, query, place.secrets, request_body, model)
+        return Scrubber(request_headers, query, secrets, request_body, request.get("model", ""))
 
-    call: dict[str, Any] = {
-        "started_at": watch.started_at,
-        "headers_s": _micros(watch.headers_s),
-        "total_s": _micros(watch.total_s),
-        "method": watch.method,
-        "url": place.url,
-        "status": watch.status,
-        "request_headers": _public_headers(request_headers, credential),
-        "response_headers": headers,
-    }
-    if credential:
-        call["credential"] = digest(credential)
+    call: dict[str, Any] = {"method": method, "url": url, "status": status}
     if request:
         call["request"] = request
     if watch.fault:
         call.update(fault=watch.fault, sent=watch.sent)
-    if watch.status:
+    if status:
         graphql = graphql or "query" in request
-        answer = responses.Answer(watch.method, place.url, watch.status, headers, graphql)
-        if body := responses.reduce(answer, Body(watch.response_body), scrubber):
-            call["response_body"] = body
-        _hide_echoes(headers, credential, scrubber() if watch.status >= 400 else None)
-    return _encode(call).encode()
-
-
-def _micros(seconds: float | None) -> float | None:
-    return None if seconds is None else int(seconds * 1e6) / 1e6
+        if responses.may_tell_more(method, url, status, headers, graphql):
+            answer = responses.Answer(method, url, status, headers, graphql)
+            call["response_body"] = responses.reduce(answer, Body(watch.response_body), scrubber)
+        if status >= 400 or (credential and credential in " ".join(headers.values())):
+            _hide_echoes(headers, credential, scrubber() if status >= 400 else None)
+    call["response_headers"] = headers
+    caller = _caller(credential, *map(request_headers.get, ("user-agent", *REQUEST_HEADERS)))
+    return b'{"started_at":%.6f,"headers_s":%b,"total_s":%b,%b,%b' % (
+        watch.started_at,
+        b"null" if watch.headers_s is None else b"%.6f" % watch.headers_s,
+        b"null" if watch.total_s is None else b"%.6f" % watch.total_s,
+        caller,
+        _encode(call).encode()[1:],
+    )
 
 
 def _text(value: Any) -> str:
-    return value.decode(errors="replace") if isinstance(value, bytes) else str(value)
+    if isinstance(value, bytes):
+        return value.decode(errors="replace")
+    with suppress(UnicodeError):  # requests holds a header's bytes as Latin-1
+        return str(value).encode("latin-1").decode()
+    return str(value)
 
 
-def _fold_request(pairs: Pairs) -> dict[str, str]:
+@functools.lru_cache(maxsize=64)  # a program sends the same ones again and again
+def _read_request_headers(pairs: tuple[tuple[Any, Any], ...]) -> tuple[dict[str, str], str | None]:
     headers: dict[str, str] = {}
     for name, value in pairs:
-        name, value = _lower(name), value if type(value) is str else _text(value)
+        name, value = _lower(name), _text(value)
         headers[name] = f"{headers[name]}, {value}" if name in headers else value
-    return headers
+    return headers, find_credential(headers, "")
 
 
 def _fold_response(pairs: Pairs) -> dict[str, str]:
     headers: dict[str, str] = {}
     for name, value in pairs:
         if (name := _if_needed(name)) and len(headers) < MAX_HEADERS:
-            value = value if type(value) is str else _text(value)
+            value = value if type(value) is str and value.isascii() else _text(value)
             value = f"{headers[name]}, {value}" if name in headers else value
             headers[name] = value[:MAX_HEADER_CHARS]
     return headers
@@ -113,16 +113,17 @@ def _if_needed(name: str | bytes) -> str | None:
     return _lower(name) if RESPONSE_HEADER.search(_lower(name)) else None
 
 
-def _public_headers(headers: dict[str, str], credential: str | None) -> dict[str, str]:
-    public = {name: headers[name][:MAX_AGENT_CHARS] for name in REQUEST_HEADERS if name in headers}
-    if agent := headers.get("user-agent"):
-        public["user-agent"] = _scrub_agent(_without(credential, agent)[:MAX_AGENT_CHARS])
-    return public
-
-
 @functools.lru_cache(maxsize=64)
-def _scrub_agent(agent: str) -> str:
-    return hide_tokens(hide_emails(agent), "{token}")
+def _caller(credential: str | None, agent: str | None, *values: str | None) -> bytes:
+    """The members that say who called. `values` are those of `REQUEST_HEADERS`."""
+    public = {
+        name: value[:MAX_AGENT_CHARS] for name, value in zip(REQUEST_HEADERS, values) if value
+    }
+    if agent:
+        agent = _without(credential, agent)[:MAX_AGENT_CHARS]
+        public["user-agent"] = hide_tokens(hide_emails(agent), "{token}")
+    members = {"request_headers": public, "credential": digest(credential) if credential else None}
+    return _encode(members).encode()[1:-1]
 
 
 def _hide_echoes(

@@ -8,7 +8,7 @@ import zlib
 from contextlib import suppress
 from typing import Any
 
-from quotamark_hook.watch import MAX_HEAD_BYTES, Ends
+from quotamark_hook.watch import MAX_HEAD_BYTES, MAX_TAIL_BYTES, MAX_WHOLE_BYTES
 
 MAX_CUT_DEPTH = 3
 MAX_TAIL_TRIES = 8
@@ -26,8 +26,10 @@ _UNREAD = object()
 class Body:
     __slots__ = ("_document", "head", "tail")
 
-    def __init__(self, ends: Ends) -> None:
-        self.head, self.tail = bytes(ends.head), ends.tail
+    def __init__(self, kept: bytes | bytearray) -> None:
+        self.head, self.tail = bytes(kept), b""
+        if len(self.head) > MAX_WHOLE_BYTES:
+            self.head, self.tail = self.head[:MAX_HEAD_BYTES], self.head[-MAX_TAIL_BYTES:]
         self._document: Any = _UNREAD
         if self.head.startswith(b"\x1f\x8b"):  # seen before the library unzipped it
             with suppress(zlib.error):

@@ -90,6 +90,18 @@ class _Errors:
         return self._scrubber.message(text)
 
 
+def may_tell_more(
+    method: str, url: str, status: int, headers: dict[str, str], graphql: bool
+) -> bool:
+    """False for most successes, whose bodies are then not looked at."""
+    if status >= 400 or method == "POST" or graphql or "x-slack-req-id" in headers:
+        return True
+    media_type = headers.get("content-type", "")
+    return (
+        "event-stream" in media_type or "graphql" in media_type or bool(_SLACK_METHOD.search(url))
+    )
+
+
 def reduce(answer: Answer, body: Body, make_scrubber: Callable[[], Scrubber]) -> str:
     """A body that a reader takes for the same, or nothing where it would find nothing."""
     if not body.head:

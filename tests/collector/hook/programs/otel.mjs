@@ -1,0 +1,28 @@
+// One call by fetch and one by http, traced as docs/opentelemetry.md says.
+import { createRequire } from "node:module";
+import { OTLPTraceExporter } from "@opentelemetry/exporter-trace-otlp-http";
+import { HttpInstrumentation } from "@opentelemetry/instrumentation-http";
+import { UndiciInstrumentation } from "@opentelemetry/instrumentation-undici";
+import { detectResources, envDetector } from "@opentelemetry/resources";
+import { BatchSpanProcessor, NodeTracerProvider } from "@opentelemetry/sdk-trace-node";
+
+const provider = new NodeTracerProvider({
+  resource: detectResources({ detectors: [envDetector] }),
+  spanProcessors: [new BatchSpanProcessor(new OTLPTraceExporter())],
+});
+provider.register();
+const responseHeaders = [
+  "retry-after",
+  "x-ratelimit-limit",
+  "x-ratelimit-remaining",
+  "x-ratelimit-reset",
+];
+new HttpInstrumentation({ headersToSpanAttributes: { client: { responseHeaders } } });
+new UndiciInstrumentation({ headersToSpanAttributes: { responseHeaders } });
+
+const http = createRequire(import.meta.url)("http");
+await (await fetch(process.argv[2])).text();
+await new Promise((resolve) =>
+  http.get(process.argv[2], (got) => got.resume().on("close", resolve)),
+);
+await provider.shutdown();

@@ -1,0 +1,256 @@
+"""What each hook sends of an exchange reads as the exchange itself does, and holds no secret."""
+
+import base64
+import dataclasses
+import json
+import re
+import subprocess
+
+import pytest
+from msgspec.structs import replace
+from quotamark_hook import describing, sender
+from quotamark_hook.describing import credentials, responses, scrubbing, urls, vocabulary
+from quotamark_hook.watch import Watch
+
+from collector import reading
+from collector.exchange import Body
+from collector.har import read_har
+from collector.ingest.hooks import decode_calls, decode_hook_batch
+from collector.providers import GENERAL, PROVIDERS, find_provider
+from collector.providers.shared import errors, models
+from collector.reading.paths import split_url
+from collector.settings import WatchedApi
+from tests.cases import CASES, KEY, exchange, exchange_of
+from tests.support.hooks import NODE_HOOK, PROGRAMS, batch, node
+from tests.support.needs import corpus
+
+SECRET = "zebrafinch7"  # short and pronounceable, so that only knowing the request can find it
+JSON = {"content-type": "application/json"}
+MONDAY = "https://api.monday.com/v2"
+OPENAI = "https://api.openai.com/v1/chat/completions"
+TOKENS = JSON | {"x-ratelimit-limit-tokens": "1000", "x-ratelimit-remaining-tokens": "10"}
+ROWS = [{"id": n, "name": SECRET, "errors": ["x"], "usage": {}} for n in range(4000)]
+BUDGET = {"before": 1000, "after": 900, "query": 100, "reset_in_x_seconds": 20}
+BASIC = base64.b64encode(f"me:{SECRET}".encode()).decode()
+REFUSAL = {"error": {"code": "slow_down", "message": f"Daily limit exceeded for {SECRET}."}}
+
+
+def run_node(exchanges):
+    def plain(value):
+        is_body = isinstance(value, Body)
+        return base64.b64encode(whole(value)).decode() if is_body else value
+
+    names = [field.name for field in dataclasses.fields(exchange())]
+    given = json.dumps([{name: plain(getattr(seen, name)) for name in names} for seen in exchanges])
+    command = [node(), PROGRAMS / "describe.mjs", NODE_HOOK.as_uri()]
+    done = subprocess.run(command, input=given, capture_output=True, text=True, timeout=60)
+    assert done.returncode == 0, done.stderr
+    return json.loads(done.stdout)
+
+
+def whole(body):
+    return body.head + b" " * 1000 * bool(body.tail) + body.tail
+
+
+def in_python(seen):
+    watch = Watch(
+        None, seen.method, seen.url, seen.request_headers.items(), whole(seen.request_body)
+    )
+    if seen.status:
+        watch.respond(seen.status, seen.response_headers.items())
+    watch.see(whole(seen.response_body))
+    return describing.describe(watch).decode()
+
+
+@pytest.fixture(params=["python", "node"])
+def describe(request):
+    def lines_of(exchanges):
+        for seen in exchanges:
+            seen.way_in = "hook"
+            seen.response_headers.pop("content-encoding", None)  # the bodies here are decoded
+            seen.request_headers.pop("content-encoding", None)
+        if request.param == "node":
+            return run_node(exchanges)["lines"]
+        return list(map(in_python, exchanges))
+
+    return lines_of
+
+
+def both_readings(seen, line, provider=None):
+    """The call as the proxy would read it, and as it is read from the hook's line."""
+    host = split_url(seen.url)[1]
+    api = WatchedApi("api", f"https://{host}", provider or (find_provider(host) or GENERAL).name)
+    times = {name: getattr(seen, name) for name in ("started_at", "headers_s", "total_s")}
+    posted = batch(json.loads(line) | times, client=seen.client)
+    decoded = decode_calls(decode_hook_batch(json.dumps(posted).encode()), 0, 1e10)
+    assert decoded.faults == []
+    return reading.read_call(seen, api, KEY), decoded.arrivals[0].read(api, KEY)
+
+
+def without_words(call):
+    return replace(call, failure=call.failure and replace(call.failure, message=""))
+
+
+def test_every_case_reads_the_same(describe):
+    exchanges = list(map(exchange_of, CASES))
+    for case, seen, line in zip(CASES, exchanges, describe(exchanges), strict=True):
+        provider = case["provider"] if case["provider"] in PROVIDERS else GENERAL.name
+        direct, hooked = both_readings(seen, line, provider)
+        assert hooked == direct, case["id"]
+
+
+def test_every_recording_reads_the_same(describe):
+    exchanges = []
+    for path in sorted(corpus().glob("*.har")):
+        with path.open("rb") as file:
+            exchanges += [seen for seen in read_har(file) if seen.status][:400]
+    assert len(exchanges) > 1000
+    for seen, line in zip(exchanges, describe(exchanges), strict=True):
+        direct, hooked = both_readings(seen, line)
+        assert without_words(hooked) == without_words(direct), seen.url
+
+
+def post(url, request_body, body, status=200, headers=JSON, request_headers=JSON):
+    sent = {"request_headers": request_headers, "request_body": request_body}
+    return exchange(url, status, headers, body, method="POST", **sent)
+
+
+def refused(url="https://api.example.test/items", **request):
+    return exchange(url, 429, JSON | {"set-cookie": f"s={SECRET}"}, REFUSAL, **request)
+
+
+def events(*data):
+    return "".join(f"data: {json.dumps(each)}\n\n" for each in data)
+
+
+def with_secrets():
+    query = (
+        f'query Find($a: ID = "{SECRET}") {{ {SECRET}: boards(name: {SECRET}) {{ id }} }} #{SECRET}'
+    )
+    chat = {"messages": ROWS, "model": "gpt-5"}
+    form = f'--b\r\nContent-Disposition: form-data; name="query"\r\n\r\n{query}\r\n--b--'
+    stream = {"content-type": "text/event-stream"}
+    return {
+        "bearer": refused(request_headers={"authorization": f"Bearer {SECRET}"}),
+        "basic": refused(request_headers={"authorization": f"Basic {BASIC}"}),
+        "signed": refused(
+            request_headers={"authorization": f"AWS4 Credential={SECRET}/x, Signature=1"}
+        ),
+        "own header": refused(request_headers={"x-tenant": SECRET}),
+        "cookie": refused(request_headers={"cookie": f"a=1; session={SECRET}"}),
+        "query": refused(
+            f"https://api.example.test/items?q={SECRET}&api_key=k%20{SECRET}#{SECRET}"
+        ),
+        "password": refused(f"https://{SECRET}@api.example.test/items"),
+        "path parameter": exchange(f"https://api.example.test/a;jsessionid={SECRET}/b"),
+        "email": exchange(f"https://api.example.test/users/{SECRET}@example.test"),
+        "random segment": exchange(f"https://api.example.test/a/{SECRET}Xq3Lm9Zt4Rv8Kp2Wn"),
+        "telegram": refused(f"https://api.telegram.org/bot123:{SECRET}/getMe"),
+        "discord": refused(f"https://discord.com/api/webhooks/12/{SECRET}"),
+        "slack": refused(f"https://hooks.slack.com/services/T1/B1/{SECRET}"),
+        "slack elsewhere": refused(f"https://example.test/services/T1/B1/{SECRET}"),
+        "body": refused(method="POST", request_body={"a": [{"b": f"my {SECRET}s"}]}),
+        "form": refused(method="POST", request_body=f"a=1&b={SECRET}"),
+        "unseen body": refused(method="PUT", request_headers={"content-length": "9"}),
+        "search": post("https://api.example.test/search", {"query": SECRET}, {"hit": SECRET}),
+        "echoed header": exchange(
+            headers={"x-ratelimit-key": SECRET, "location": SECRET},
+            request_headers={"x-api-key": SECRET, "user-agent": f"app/1 ({SECRET})"},
+        ),
+        "page": exchange(
+            f"https://example.test/?q={SECRET}", 429, body=f"<p>No more &quot;{SECRET}"
+        ),
+        "conflict": exchange(status=409, body={"existing": {"title": SECRET}, SECRET: ["taken"]}),
+        "graphql": post(MONDAY, {"query": query, "variables": {"a": SECRET}}, {"data": ROWS[0]}),
+        "graphql by get": exchange(f"https://example.test/graphql?query={{me(a:{SECRET}){{id}}}}"),
+        "graphql upload": post(f"{MONDAY}/file", form, {}, request_headers={}),
+        "graphql error": post(
+            MONDAY,
+            {"query": query},
+            {"data": ROWS[0], "errors": [{"message": f"No board {SECRET}", "path": [SECRET]}]},
+        ),
+        "budget first": post(
+            MONDAY, {"query": query}, {"data": {"complexity": BUDGET, "rows": ROWS}}
+        ),
+        "budget last": post(
+            MONDAY,
+            {"query": query},
+            {"data": {"rows": ROWS, "complexity": BUDGET}, "account_id": 7},
+        ),
+        "error last": post(
+            MONDAY,
+            {"query": query},
+            {"data": {"rows": ROWS}, "errors": [{"message": "Daily limit exceeded"}]},
+        ),
+        "long query": post(MONDAY, {"query": f"mutation Add {{ a(b: {SECRET * 9000}) }}"}, {}),
+        "long chat": post(
+            OPENAI, chat, {"id": 1, "rows": ROWS, "usage": {"total_tokens": 9}}, 200, TOKENS
+        ),
+        "stream": post(
+            OPENAI, chat, events(*ROWS[:2000], {"usage": {"total_tokens": 9}}), 200, stream
+        ),
+        "stream error": post(OPENAI, {"prompt": SECRET}, events(ROWS[0], REFUSAL), 200, stream),
+    }
+
+
+def test_no_secret_is_sent_and_nothing_that_is_read_is_lost(describe):
+    exchanges = with_secrets()
+    lines = dict(zip(exchanges, describe(exchanges.values()), strict=True))
+    for name, seen in exchanges.items():
+        assert SECRET not in lines[name].lower(), name
+        assert BASIC not in lines[name], name
+        direct, hooked = both_readings(seen, lines[name])
+        if name == "echoed header":  # the proxy keeps no header of a call that went well
+            assert hooked.credential == direct.credential
+        else:
+            assert without_words(hooked) == without_words(direct), name
+
+    def read(name):
+        return both_readings(exchanges[name], lines[name])[1]
+
+    failure = read("body").failure
+    assert (failure.kind, failure.code) == ("daily", "slow_down")
+    assert failure.message == "Daily limit exceeded for …."
+    assert read("unseen body").failure.message == "Daily limit exceeded for …."
+    assert [read(name).cost for name in ("budget first", "budget last", "stream")] == [100, 100, 9]
+    assert read("long chat").readings[0].scope == "gpt-5"
+    assert read("long query").endpoint == "mutation Add"
+
+
+def test_a_call_with_a_key_for_the_proxy_is_not_sent(describe):
+    by_path = exchange("http://127.0.0.1:8001/qm_123/copera/a")
+    by_header = exchange(request_headers={"x-quotamark-key": "qm_123"})
+    assert describe([by_path, by_header]) == ["", ""]
+
+
+def test_the_python_hook_has_the_readers_lists():
+    assert credentials.CREDENTIAL_HEADERS == reading.credentials.CREDENTIAL_HEADERS
+    assert credentials.CREDENTIAL_PARAMETERS == reading.credentials.CREDENTIAL_PARAMETERS
+    assert vocabulary.ERROR_WORDS == reading.vocabulary.ERROR_WORDS
+    assert scrubbing.PUBLIC_HEADER == reading.scrubbing._PUBLIC_HEADER
+    assert (responses.CODE_KEYS, responses.MESSAGE_KEYS) == (
+        errors._CODE_KEYS,
+        errors._MESSAGE_KEYS,
+    )
+    assert set(responses.DETAIL_KEYS) >= set(errors._DETAIL_KEYS)
+    assert responses.GENERATING_PATHS == models.GENERATING_PATHS
+    secret_paths = {path for provider in PROVIDERS.values() for path in provider.secret_paths}
+    assert {path for _, path in urls.SECRET_PATHS} == secret_paths
+    marks = [mark for provider in PROVIDERS.values() for mark in provider.marks]
+    assert [mark for mark in marks if not describing.RESPONSE_HEADER.search(mark)] == []
+
+
+def test_the_node_hook_has_the_python_hooks_lists():
+    def in_python_syntax(pattern):
+        return pattern.replace("\\/", "/").replace("(?<", "(?P<").removeprefix("(?:)")
+
+    lists = run_node([])["lists"]
+    paths = [tuple(map(in_python_syntax, pair)) for pair in lists.pop("SECRET_PATHS")]
+    assert paths == list(urls.SECRET_PATHS)
+    assert set(lists.pop("ERROR_WORDS")) == vocabulary.ERROR_WORDS
+    assert len(lists) == 10
+    modules = (credentials, responses, scrubbing, describing, sender)
+    for name, value in lists.items():
+        ours = next(getattr(module, name) for module in modules if hasattr(module, name))
+        ours = ours.pattern if isinstance(ours, re.Pattern) else ours
+        assert value == (list(ours) if isinstance(ours, tuple) else ours), name

@@ -1,0 +1,183 @@
+"""Each library on real sockets: the program gets what it would have, and each call is told once."""
+
+import contextlib
+import gzip
+import hashlib
+import json
+import socket
+import subprocess
+import sys
+import time
+
+import pytest
+
+from tests.support.hooks import (
+    LIBRARIES,
+    PYTHON_LIBRARIES,
+    Program,
+    caller_command,
+    hook_environment,
+)
+from tests.support.wire import ScriptedServer, chunk, response
+
+SECRET = "zebrafinch7"
+REFUSAL = json.dumps({"code": "slow_down", "message": f"Too fast, {SECRET}"})
+LONG = json.dumps({"rows": [SECRET] * 50_000, "usage": {"total_tokens": 7}})
+JSON = "Content-Type: application/json"
+STREAM = b"HTTP/1.1 200 OK\r\nContent-Type: text/event-stream\r\nTransfer-Encoding: chunked\r\n\r\n"
+ANSWERS = {
+    "/ok": response(headers=["X-RateLimit-Remaining: 4", f"Set-Cookie: s={SECRET}"], body=b"ok"),
+    "/moved": response("302 Found", ["Location: /ok"]),
+    "/refused": response(
+        "429 Too Many Requests",
+        [JSON, "Content-Encoding: gzip", "Retry-After: 0"],
+        gzip.compress(REFUSAL.encode()),
+    ),
+    "/completions": response(headers=[JSON], body=LONG.encode()),
+    "/endless": STREAM + chunk(b'data: {"error": {"code": "throttled"}}\n\n'),
+    "/half": response(body=b"a whole body")[:-4],
+    "/silent": b"",
+}
+
+
+def converse(peer):
+    while True:
+        path = peer.read_message().target.partition("?")[0]
+        peer.send(ANSWERS[path])
+        if path == "/half":
+            return
+
+
+@pytest.fixture
+def api():
+    with ScriptedServer(converse) as server:
+        yield server
+
+
+@pytest.fixture
+def closed_url():
+    with socket.socket() as unheard:
+        unheard.bind(("127.0.0.1", 0))
+        yield f"http://127.0.0.1:{unheard.getsockname()[1]}"
+
+
+@pytest.mark.parametrize("library", LIBRARIES)
+def test_every_way_that_a_call_ends(library, api, receiver, closed_url):
+    secrets = {"Authorization": f"Bearer {SECRET}-key", "Cookie": f"s={SECRET}"}
+    sent = {"method": "POST", "body": json.dumps({"name": SECRET, "model": "m1"})}
+    script = [
+        {"url": f"{api.url}/moved?q={SECRET}", "headers": secrets},
+        {"url": f"{api.url}/refused", **sent},
+        {"url": f"{api.url}/completions", **sent},
+        {"url": f"{api.url}/endless", "first_line": True},
+        {"url": f"{api.url}/half"},
+        {"url": f"{api.url}/silent", "timeout": 0.3},
+        {"url": f"{closed_url}/none"},
+    ]
+    with Program(caller_command(library), hook_environment(receiver.url)) as program:
+        results = program.call(*script)
+        assert program.finish() == ""
+
+    first_event = 'data: {"error": {"code": "throttled"}}'
+    assert results[:4] == [(200, "ok"), (429, REFUSAL), (200, LONG), (200, first_event)]
+    assert [status for status, _ in results[4:]] == [None] * 3
+    calls = {call["url"].rpartition("/")[2]: call for call in receiver.calls()}
+    assert len(receiver.calls()) == 8
+    assert {name: (call["status"], call.get("fault")) for name, call in calls.items()} == {
+        "moved": (302, None),
+        "ok": (200, None),
+        "refused": (429, None),
+        "completions": (200, None),
+        "endless": (200, None),
+        "half": (200, "cut off"),
+        "silent": (None, "timeout"),
+        "none": (None, "unreachable"),
+    }
+    assert (calls["silent"]["sent"], calls["none"]["sent"]) == (True, False)
+    assert calls["ok"]["credential"] == hashlib.sha256(f"{SECRET}-key".encode()).hexdigest()
+    assert calls["ok"]["response_headers"] == {"x-ratelimit-remaining": "4"}
+    assert 0 < calls["ok"]["headers_s"] <= calls["ok"]["total_s"]
+    assert abs(calls["ok"]["started_at"] - time.time()) < 60
+    assert json.loads(calls["refused"]["response_body"])["message"] == "Too fast, …"
+    assert json.loads(calls["completions"]["response_body"]) == {"usage": {"total_tokens": 7}}
+    assert calls["completions"]["request"] == {"model": "m1"}
+    assert "throttled" in calls["endless"]["response_body"]
+    assert receiver.batches()[-1].last
+    assert not any(SECRET.encode() in body for body in receiver.posted)
+
+
+@pytest.mark.parametrize("library", PYTHON_LIBRARIES)
+def test_one_session_is_watched_alone(library, api, receiver):
+    with Program([*caller_command(library), "alone"], hook_environment(receiver.url)) as program:
+        program.call({"url": f"{api.url}/ok", "named": True}, {"url": f"{api.url}/refused"})
+        program.finish()
+    assert [call["status"] for call in receiver.calls()] == [200]
+    assert {batch.client for batch in receiver.batches()} == {"alone"}
+
+
+def run(code, receiver, api):
+    start = "import quotamark_hook, sys\nquotamark_hook.install()\nurl = sys.argv[1]\n"
+    command = [sys.executable, "-W", "error", "-c", start + code, api.url]
+    done = subprocess.run(
+        command, env=hook_environment(receiver.url), capture_output=True, text=True, timeout=60
+    )
+    assert (done.returncode, done.stderr) == (0, "")
+    return done.stdout
+
+
+def test_retries_inside_urllib3_are_calls_with_their_bodies(api, receiver):
+    code = """
+import contextlib, requests, urllib3
+session = requests.Session()
+retry = urllib3.Retry(2, status_forcelist=[429])
+session.mount("http://", requests.adapters.HTTPAdapter(max_retries=retry))
+with session, contextlib.suppress(requests.exceptions.RetryError):
+    session.get(url + "/refused")
+"""
+    run(code, receiver, api)
+    assert [json.loads(call["response_body"])["code"] for call in receiver.calls()] == [
+        "slow_down"
+    ] * 3
+
+
+def test_a_body_that_the_program_has_not_read_is_left_to_it(api, receiver):
+    code = """
+import copy, httpx2, pickle, requests
+with requests.get(url + "/ok", stream=True) as got:
+    quotamark_hook.flush()
+    print(got.raw.read())
+for library in (requests, httpx2):
+    print(pickle.loads(pickle.dumps(copy.deepcopy(library.get(url + "/ok")))).content)
+quotamark_hook.install()
+print(requests.post(url + "/ok", data=iter([b"a", b"b"])).content)
+"""
+    assert run(code, receiver, api) == "b'ok'\n" * 4
+    assert len(receiver.calls()) == 4
+
+
+def test_a_fault_in_the_hook_is_logged_and_counted_and_never_raised(api, receiver):
+    code = f"""
+import logging, requests
+logging.basicConfig(stream=sys.stdout)
+quotamark_hook.describing.find_credential = lambda *_: int("{SECRET}")
+print(requests.get(url + "/ok").text, quotamark_hook.instrument(7))
+"""
+    said = run(code, receiver, api)
+    assert "ok 7" in said
+    assert "the hook failed, and the program goes on: ValueError" in said
+    assert SECRET not in said
+    assert [host.calls for batch in receiver.batches() for host in batch.dropped] == [1]
+
+
+@pytest.mark.parametrize("library", ["requests", "fetch"])
+@pytest.mark.parametrize(
+    ("url", "key", "cause"), [("localhost:8000", "qm_1", "URL"), (None, " ", "key")]
+)
+def test_bad_settings_are_named_and_the_program_runs(library, url, key, cause, api, receiver):
+    with contextlib.ExitStack() as stack:
+        env = hook_environment(url or receiver.url, key)
+        program = stack.enter_context(Program(caller_command(library), env))
+        assert program.call({"url": f"{api.url}/ok"}) == [(200, "ok")]
+        said = program.finish()
+    assert "no calls are watched" in said
+    assert cause in said

@@ -1,0 +1,152 @@
+"""Fork, signals and exit, and a quotamark that is away, slow or full."""
+
+import signal
+import subprocess
+import sys
+import time
+
+import pytest
+from quotamark_hook import reporter, sender
+
+from tests.support.hooks import NODE_HOOK, Program, Receiver, caller_command, hook_environment, node
+from tests.support.proxy import eventually
+from tests.support.wire import ScriptedServer
+
+each_hook = pytest.mark.parametrize("library", ["requests", "fetch"])
+
+
+@pytest.fixture
+def api():
+    with ScriptedServer() as server:
+        yield server
+
+
+def python(code):
+    start = "import os, requests, signal, sys, time, quotamark_hook\nurl = sys.argv[1]\n"
+    return [sys.executable, "-c", start + code]
+
+
+def javascript(code):
+    start = "const url = process.argv[1];\n"
+    return [node(), "--import", NODE_HOOK.as_uri(), "--input-type=module", "-e", start + code]
+
+
+def run(command, receiver, api):
+    env = hook_environment(receiver.url)
+    return subprocess.run([*command, api.url], env=env, capture_output=True, text=True, timeout=60)
+
+
+def test_children_send_their_own_calls_and_not_their_parents(api, receiver):
+    code = """
+import multiprocessing
+quotamark_hook.install()
+requests.get(url + "/parent")
+if (child := os.fork()) == 0:
+    requests.get(url + "/forked")
+    sys.exit()
+os.waitpid(child, 0)
+worker = multiprocessing.get_context("fork").Process(target=requests.get, args=[url + "/worker"])
+worker.start()
+worker.join()
+"""
+    assert run(python(code), receiver, api).returncode == 0
+    paths = [call["url"].removeprefix(api.url) for call in receiver.calls()]
+    assert paths == ["/parent", "/forked", "/worker"]
+    assert len({batch.sender for batch in receiver.batches()}) == 3
+
+
+PY_TERM = (
+    "quotamark_hook.install()\n{}\nrequests.get(url)\nos.kill(os.getpid(), 15)\ntime.sleep(0.2)"
+)
+PY_OWN = "signal.signal(15, lambda *_: os._exit(7))\n"
+PY_CHAINED = "old = signal.signal(15, lambda *args: callable(old) and old(*args))"
+JS_TERM = (
+    "{}\nawait (await fetch(url)).text(); process.kill(process.pid); setTimeout(() => 0, 20000)"
+)
+JS_POLITE = """const polite = () => process.listenerCount("SIGTERM") === 1 && process.exit(8);
+process.on("SIGTERM", polite)"""
+
+
+@pytest.mark.parametrize(
+    ("language", "code", "status"),
+    [
+        pytest.param(python, PY_TERM.format(""), -signal.SIGTERM, id="python with no handler"),
+        pytest.param(python, PY_OWN + PY_TERM.format(""), 7, id="python with its own"),
+        pytest.param(python, PY_TERM.format(PY_CHAINED), 0, id="python with a later one"),
+        pytest.param(javascript, JS_TERM.format(""), -signal.SIGTERM, id="node with no handler"),
+        pytest.param(javascript, JS_TERM.format(JS_POLITE), 8, id="node with one that counts"),
+        pytest.param(javascript, "await (await fetch(url)).text(); throw 1", 1, id="node crashing"),
+    ],
+)
+def test_the_last_call_is_sent_and_the_program_ends_its_own_way(
+    language, code, status, api, receiver
+):
+    assert run(language(code), receiver, api).returncode == status
+    assert len(receiver.calls()) == 1
+
+
+@each_hook
+def test_a_quotamark_that_hangs_holds_up_the_end_only_briefly(library, api):
+    with (
+        Receiver(["hang"] * 9) as receiver,
+        Program(caller_command(library), hook_environment(receiver.url)) as program,
+    ):
+        assert program.call({"url": api.url}) == [(200, "ok")]
+        began = time.monotonic()
+        assert "no answer came in time" in program.finish()
+        assert time.monotonic() - began < sender.TIMEOUT_S * 0.7
+
+
+@each_hook
+def test_a_batch_is_retried_as_it_was_and_a_refused_one_is_counted(library, api, receiver):
+    with Program(caller_command(library), hook_environment(receiver.url)) as program:
+        eventually(lambda: receiver.posted)
+        receiver.answers += ["cut", "200 OK", "413 Content Too Large"]
+        program.call({"url": f"{api.url}/a"})
+        eventually(lambda: len(receiver.answers) == 1)
+        program.call({"url": f"{api.url}/b?q=1"})
+        eventually(lambda: not receiver.answers)
+        said = program.finish()
+    batches = receiver.batches()
+    assert len(receiver.posted) == len(batches) + 1
+    assert [call["url"] for call in receiver.calls()] == [f"{api.url}/a", f"{api.url}/b"]
+    assert [host.url for batch in batches for host in batch.dropped] == [f"{api.url}/b"]
+    assert [batch.number for batch in batches] == list(range(1, len(batches) + 1))
+    assert batches[2].start == batches[1].end
+    assert batches[-1].apis == ["api"]
+    assert "status 413. Not now." in said
+    assert "1 calls were made but could not be reported" in said
+
+
+def test_a_full_queue_drops_calls_counts_them_and_covers_no_later_time(monkeypatch):
+    monkeypatch.setattr(sender, "MAX_WAITING_BYTES", 2000)
+    monkeypatch.setattr(sender, "MAX_BATCH_CALLS", 3)
+    with Receiver() as receiver:
+        target = sender.Target.parse(f" {receiver.url}/ingest/\n", "qm_test\n", None)
+        reporting = reporter.Reporter(target, lambda: None)
+        reporting._called = True  # so that it starts no threads, which would outlive the test
+        for _ in range(50):
+            watch = reporting.begin("GET", "https://api.example.test/a", (), None)
+            watch.respond(200, ())
+            watch.end()
+        reporting._pass_on(everything=True)
+        full_by = time.time()
+        reporting._sender._send_all(last=False)
+    *early, final = receiver.batches()
+    assert len(receiver.calls()) + final.dropped[0].calls == 50
+    assert {(len(batch.calls), batch.end - batch.start) for batch in early} == {(3, 0)}
+    assert final.end <= full_by
+
+
+def test_a_full_queue_in_node_drops_calls_and_counts_them(api, receiver):
+    """The bound is the real one: each URL weighs 15 kB while it waits, and quotamark is away."""
+    receiver.answers += ["503 Service Unavailable"] * 99
+    calls = [{"url": f"{api.url}/a?{'q' * 15_000}"}] * 1300
+    with Program(caller_command("http"), hook_environment(receiver.url)) as program:
+        program.call(*calls)
+        time.sleep(0.5)
+        receiver.answers.clear()
+        program.finish()
+    dropped = sum(host.calls for batch in receiver.batches() for host in batch.dropped)
+    assert dropped > 0
+    assert len(receiver.calls()) + dropped == len(calls)

@@ -1,0 +1,289 @@
+"""The endpoints, down to the spool and the pages that tell of them."""
+
+import gzip
+import json
+import threading
+import time
+from contextlib import closing, contextmanager
+
+import pytest
+from django.db import connection, transaction
+from google.rpc.status_pb2 import Status
+from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceResponse
+
+from collector.ingest import otlp
+from collector.ingest.payload import MAX_BYTES
+from collector.settings import read_settings
+from collector.spool import SPOOL_FILE, Spool
+from dashboard.ingest import memory, notes, views
+from dashboard.recording.recorder import record_batches
+from dashboard.setup.keys import KeyForm, revoke_key
+from dashboard.storage.installation import publish_settings
+from dashboard.storage.models import Api, Coverage, Key, StoredCall
+from dashboard.storage.models.ingest import Source, UnwatchedHost
+from tests.support.hooks import NODE_HOOK, batch, hook_call
+from tests.support.proxy import eventually, spooled
+from tests.support.recording import add_api, quota_headers
+from tests.support.spans import as_protobuf, export, span
+
+pytestmark = pytest.mark.django_db(transaction=True)
+
+LIMITED = quota_headers(10, 4, 30)
+
+
+def make_key(name, use="send"):
+    form = KeyForm({"name": name, "use": use})
+    assert form.is_valid()
+    return form.save(time.time())
+
+
+class Poster:
+    def __init__(self, client, data_dir):
+        self.client, self.data_dir, self.key = client, data_dir, make_key("jobs")
+
+    def post(self, path, body, media_type=otlp.JSON, **headers):
+        headers = {"Authorization": f"Bearer {self.key}", **headers}
+        body = body if isinstance(body, bytes) else json.dumps(body).encode()
+        return self.client.generic("POST", path, body, media_type, headers=headers)
+
+    def hook(self, *calls, **fields):
+        return self._accepted(self.post("/ingest", batch(*calls, **fields)))
+
+    def spans(self, *spans, **options):
+        return self._accepted(self.post("/v1/traces", export(*spans, **options)))
+
+    def calls(self):
+        return [call for each in spooled(self.data_dir) for call in each.calls]
+
+    def record(self):
+        record_batches(spooled(self.data_dir), time.time())
+
+    def restart(self):
+        """As a new web process, once this one has saved its notes."""
+        views.intake().memory.close()
+        views.intake.cache_clear()
+
+    def _accepted(self, response):
+        assert response.status_code == 200, response.content
+        return response.json()
+
+
+@pytest.fixture
+def poster(client, settings, tmp_path, monkeypatch):
+    settings.DATA_DIR = tmp_path
+    monkeypatch.setattr(memory, "DATABASE_WAIT_S", 20)  # tests share the machine
+    add_api()
+    made = Poster(client, tmp_path)
+    yield made
+    made.restart()
+
+
+@pytest.fixture
+def page(poster, admin_client):
+    def text_of(path):
+        poster.restart()
+        return admin_client.get(path).content.decode().replace("\u00a0", " ")
+
+    return text_of
+
+
+@pytest.mark.parametrize("path", ["/ingest", "/v1/traces"])
+def test_only_a_key_that_sends_is_let_in_and_it_reads_nothing(poster, path):
+    assert poster.post(path, batch()).status_code == 200
+    assert (
+        poster.client.get(
+            "/settings/", headers={"Authorization": f"Bearer {poster.key}"}
+        ).status_code
+        == 302
+    )
+    revoke_key(Key.objects.get())
+    for key in (poster.key, make_key("reader", "read"), ""):
+        refusal = poster.post(path, batch(), Authorization=f"Bearer {key}")
+        assert refusal.status_code == 401
+        assert "quotamark key add" in refusal.json()["message"]
+
+
+@pytest.mark.parametrize(
+    ("path", "body", "media_type", "status", "cause"),
+    [
+        pytest.param("/ingest", b" " * (MAX_BYTES + 1), otlp.JSON, 413, "over 16 MiB", id="size"),
+        ("/ingest", b"{", otlp.JSON, 400, "not valid JSON"),
+        ("/ingest", b"{}", otlp.JSON, 400, "missing required field `sender`"),
+        ("/ingest", b"{}", "text/plain", 415, "must be application/json"),
+        ("/v1/traces", b"[]", otlp.JSON, 400, "not an OTLP export"),
+        ("/v1/traces", b"[" * 65, otlp.JSON, 400, "nested more than 64"),
+    ],
+)
+def test_a_bad_request_is_told_why(poster, path, body, media_type, status, cause):
+    refusal = poster.post(path, body, media_type)
+    assert (refusal.status_code, poster.calls()) == (status, [])
+    assert cause in refusal.json()["message"]
+
+
+def test_protobuf_is_answered_in_protobuf(poster):
+    body = gzip.compress(as_protobuf(export(span(), span("nowhere"))))
+    answer = poster.post("/v1/traces", body, otlp.PROTOBUF, **{"Content-Encoding": "gzip"})
+    assert ExportTraceServiceResponse.FromString(answer.content).partial_success.rejected_spans == 1
+    assert (answer["Content-Type"], len(poster.calls())) == (otlp.PROTOBUF, 1)
+    refusal = poster.post("/v1/traces", b"\xff\xff", otlp.PROTOBUF)
+    assert "not an OTLP export" in Status.FromString(refusal.content).message
+    assert poster.spans() == {}
+
+
+def test_retries_count_once_and_coverage_has_no_seam(poster, page):
+    at = time.time() - 10
+    lost = [{"url": "https://api.example.test/a", "calls": 3}]
+    first = batch(hook_call(), hook_call(method=7), at=at, dropped=lost, sent_at=time.time())
+    for _ in range(2):
+        assert poster.post("/ingest", first).json() == {"apis": ["api"], "invalid": 1}
+    poster.hook(number=2, start=at, apis=["api", "deleted"], last=True)
+    one = span()
+    for _ in range(2):
+        poster.spans(one, service="other")
+    poster.record()
+    assert sorted(StoredCall.objects.values_list("way_in", flat=True)) == ["hook", "span"]
+    (covered,) = Coverage.objects.filter(sender="hook-abc")
+    assert (covered.start, covered.dropped, covered.end > at + 9) == (at - 1, 3, True)
+    assert [each.last for each in spooled(poster.data_dir)][:3] == [False, False, True]
+    shown = page("/settings/")
+    assert "3 calls went through but could not be sent" in shown
+    assert "1 item could not be read" in shown
+    assert "Ended" in shown
+
+
+@pytest.mark.parametrize(("ahead_s", "words"), [(600.9, "10 min ahead"), (-600, "10 min behind")])
+def test_a_clock_that_is_off_is_corrected_and_shown(poster, page, ahead_s, words):
+    at = time.time() + ahead_s
+    poster.hook(hook_call(headers=LIMITED, at=at - 5), at=at)
+    (call,) = poster.calls()
+    assert call.started_at == pytest.approx(at - ahead_s - 5, abs=1)
+    assert call.readings[0].reset_at == call.started_at + 30
+    assert f"Its clock is {words}" in page("/settings/")
+
+
+def test_new_hosts_become_apis_or_wait_to_be_adopted(poster, page, admin_client):
+    poster.hook(
+        hook_call("https://api.copera.ai/public/v1/board/list-boards"),
+        hook_call("https://limited.test/a"),
+        hook_call("https://limited.test/b", headers=LIMITED),
+        *[hook_call("https://plain.test:8443/a")] * 2,
+    )
+    assert [call.api for call in poster.calls()] == ["copera", "limited-test", "limited-test"]
+    publish_settings()
+    assert [api.slug for api in read_settings(poster.data_dir).apis] == ["api"]
+    assert "Adopt https://plain.test:8443" in page("/settings/")
+    host = UnwatchedHost.objects.get()
+    assert (host.calls, host.client) == (2, "job")
+    admin_client.post(f"/settings/hosts/{host.pk}/adopt")
+    assert poster.hook(hook_call("https://plain.test:8443/a"), number=2)["apis"] == [
+        "plain-test-8443"
+    ]
+    assert "not watched" not in page("/settings/")
+
+
+def test_an_archived_api_takes_no_calls_and_is_not_found_again(poster):
+    Api.objects.update(archived=True)
+    assert poster.hook(hook_call(headers=LIMITED), apis=["api"])["apis"] == []
+    assert (poster.calls(), Api.objects.count()) == ([], 1)
+
+
+def test_found_apis_and_listed_hosts_are_capped(poster, monkeypatch):
+    monkeypatch.setitem(notes.MAX_ROWS, UnwatchedHost, 5)
+    poster.hook(*(hook_call(f"https://h{n}.test/", headers=LIMITED) for n in range(120)))
+    poster.hook(hook_call("https://late.test/", headers=LIMITED), number=2)
+    poster.restart()
+    assert Api.objects.filter(proxied=False).count() == memory.MAX_FOUND_APIS
+    assert UnwatchedHost.objects.count() == 5
+
+
+def test_calls_to_the_proxy_are_passed_over(poster, page):
+    to_proxy = [
+        "http://127.0.0.1:8001/api/items",
+        "http://localhost:9000/api@job/items",
+        "http://api.localhost:9000/items",
+        "http://quotamark.test:8001/api/items",
+        "https://quotamark.test/qm_abc/api/items",
+    ]
+    doubtful, own = "https://gateway.test/api/items", "http://testserver/ingest"
+    poster.hook(*(hook_call(url, 429, LIMITED) for url in (*to_proxy, doubtful, own)))
+    poster.spans(*(span(url, 429) for url in to_proxy), service="other")
+    assert page("/settings/").count("5 calls passed over: the proxy records those") == 2
+    assert (poster.calls(), Api.objects.count()) == ([], 1)
+    assert [host.origin for host in UnwatchedHost.objects.all()] == ["https://gateway.test"]
+
+
+def test_spans_are_passed_over_while_their_client_has_a_hook(poster, page):
+    now = time.time()
+    poster.hook()
+    poster.spans(span(at=now - 0.5), span(at=now - 100))
+    poster.restart()
+    poster.spans(span(at=now - 0.5))
+    assert len(poster.calls()) == 1
+    poster.hook(number=2, last=True)
+    poster.restart()
+    time.sleep(0.3)
+    poster.spans(span(at=time.time() - 0.25))
+    assert len(poster.calls()) == 2
+    assert "2 spans passed over: its hook reports those calls" in page("/settings/")
+    assert "Spans of <b>job</b> were passed over" in page("/apis/api")
+
+
+def test_the_page_says_what_spans_leave_unknown(poster, page):
+    headers = {f"http.response.header.{name}": [value] for name, value in LIMITED.items()}
+    assert "spans" not in page("/apis/api")
+    poster.spans(span(attributes=headers), service="whole")
+    poster.spans(span(), service="<bare>")
+    poster.spans(span(attributes=headers, traceState="ot=th:8"), service="thinned")
+    assert [each.covered for each in spooled(poster.data_dir)] == [("api",), ("api",), ()]
+    shown = page("/apis/api")
+    assert "<b>thinned</b> are sampled" in shown
+    assert "<b>&lt;bare&gt;</b> carry no rate-limit headers" in shown
+    assert "<b>&lt;bare&gt;, thinned, whole</b> come from OpenTelemetry spans" in shown
+
+
+@contextmanager
+def database_locked():
+    locked, release = threading.Event(), threading.Event()
+
+    def hold():
+        with transaction.atomic():  # which on SQLite takes the lock for writing
+            if connection.vendor == "postgresql":
+                connection.cursor().execute(f"LOCK {Api._meta.db_table}")
+            locked.set()
+            release.wait()
+        connection.close()
+
+    holder = threading.Thread(target=hold)
+    holder.start()
+    locked.wait()
+    try:
+        yield
+    finally:
+        release.set()
+        holder.join()
+
+
+def test_a_locked_database_stops_only_a_batch_that_needs_a_new_api(poster, monkeypatch):
+    poster.hook(hook_call())
+    new = batch(hook_call("https://api.github.com/user"), number=3)
+    with monkeypatch.context() as patch, database_locked():
+        patch.setattr(memory, "DATABASE_WAIT_S", 0.1)
+        poster.hook(hook_call(), hook_call("https://plain.test/"), number=2)
+        poster.spans(span(), service="other")
+        refusal = poster.post("/ingest", new)
+        assert (refusal.status_code, refusal["Retry-After"], len(poster.calls())) == (503, "5", 3)
+    assert poster.post("/ingest", new).json()["apis"] == ["github"]
+    eventually(lambda: UnwatchedHost.objects.exists() and Source.objects.count() == 2)
+
+
+def test_a_batch_that_the_spool_does_not_take_is_not_acknowledged(poster):
+    (poster.data_dir / SPOOL_FILE).mkdir()
+    assert poster.post("/ingest", batch(hook_call())).status_code == 503
+    (poster.data_dir / SPOOL_FILE).rmdir()
+    poster.hook(hook_call())
+    with closing(Spool(poster.data_dir)) as spool:
+        assert len(spool.oldest(9)) == 1
+
+
+def test_the_node_hook_is_offered_for_download(admin_client):
+    assert admin_client.get("/quotamark-hook.mjs").content == NODE_HOOK.read_bytes()
