@@ -1,0 +1,142 @@
+"""nginx as an API, and two ways to call it: wrk for a rate, and one call at a time for latency."""
+
+import itertools
+import os
+import re
+import socket
+import statistics
+import subprocess
+import tempfile
+import time
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from tests.support.proxy import direct_environment, eventually
+
+LOAD_CORE, PROXY_CORE = sorted(os.sched_getaffinity(0))[:2]
+CONNECTIONS = 64
+BODY = "[" + ",".join(f'{{"id":{n}}}' for n in range(100)) + "]"
+HEADERS = {
+    "Authorization": "Bearer 7f3a9c1e5b2d4f6a8c0e",
+    "User-Agent": "billing-sync/2.4",
+    "Accept": "application/json",
+}
+
+_NGINX = """
+daemon off; master_process off; pid nginx.pid; error_log stderr error;
+events {{ worker_connections 4096; }}
+http {{
+    access_log off; keepalive_requests 1000000000;
+    client_body_temp_path .; proxy_temp_path .; fastcgi_temp_path .;
+    uwsgi_temp_path .; scgi_temp_path .;
+    {beside}
+    server {{ listen 127.0.0.1:{port}; location / {{ {location} }} }}
+}}
+"""
+_API = f"""
+    default_type application/json;
+    add_header X-Request-Id $request_id;
+    add_header X-RateLimit-Limit 1000000;
+    add_header X-RateLimit-Remaining $remaining;
+    add_header X-RateLimit-Reset $reset;
+    return 200 '{BODY}';
+"""
+_NEW_IDS = """
+local count, rest = os.time() % 1000 * 1000000, nil
+init = function() rest = wrk.format(nil, "@"):match("@(.*)") end
+request = function() count = count + 1; return "GET " .. wrk.path .. count .. rest end
+"""
+
+_ids = itertools.count(1_000_000)
+
+
+def pin(pid, core):
+    for thread in Path(f"/proc/{pid}/task").iterdir():
+        os.sched_setaffinity(int(thread.name), {core})
+
+
+def memory_mb(pid, field):
+    status = Path(f"/proc/{pid}/status").read_text()
+    return int(re.search(rf"{field}:\s+(\d+) kB", status)[1]) / 1024
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return listener.getsockname()[1]
+
+
+@contextmanager
+def server(words, port, core):
+    def is_listening():
+        assert process.poll() is None, f"{words[0]} ended"
+        with suppress(ConnectionRefusedError), socket.create_connection(("127.0.0.1", port)):
+            return True
+
+    pinned = ["taskset", "-c", str(core), *words]
+    with subprocess.Popen(pinned, env=direct_environment(), stdout=subprocess.DEVNULL) as process:
+        try:
+            eventually(is_listening)
+            yield f"http://127.0.0.1:{port}"
+        finally:
+            process.kill()
+
+
+@contextmanager
+def nginx(location, beside, core):
+    port = free_port()
+    with tempfile.TemporaryDirectory() as folder:
+        config = _NGINX.format(port=port, location=location, beside=beside)
+        Path(folder, "nginx.conf").write_text(config)
+        with server(["nginx", "-p", folder, "-c", "nginx.conf"], port, core) as url:
+            yield url
+
+
+def nginx_api():
+    """Answers 1 KB of JSON and one quota. The query's `remaining` says how much is left."""
+    maps = f"""
+        map $arg_remaining $remaining {{ "" 999999; default $arg_remaining; }}
+        map "" $reset {{ default {time.time() + 3600:.0f}; }}
+    """
+    return nginx(_API, maps, LOAD_CORE)
+
+
+def wrk(base_url, seconds, new_ids=True):
+    """The calls that were answered, and how many that is a second."""
+    with tempfile.NamedTemporaryFile("w", suffix=".lua") as script:
+        script.write(_NEW_IDS if new_ids else "")
+        script.flush()
+        words = ["taskset", "-c", str(LOAD_CORE), "wrk", "-t1", f"-c{CONNECTIONS}", f"-d{seconds}"]
+        words += [f"-H{name}: {value}" for name, value in HEADERS.items()]
+        words += ["--timeout", "30", "-s", script.name, f"{base_url}/boards/1"]
+        said = subprocess.check_output(words, text=True)
+    assert "Non-2xx" not in said, said
+    assert "Socket errors" not in said, said
+    calls, rate = re.search(r"(\d+) requests in.*Requests/sec: +(\S+)", said, re.DOTALL).groups()
+    return int(calls), float(rate)
+
+
+def latencies_us(base_url, seconds):
+    """Each call's time on one connection. wrk's own percentiles count calls that it never made."""
+    port, path = re.fullmatch(r"http://127.0.0.1:(\d+)(.*)", base_url).groups()
+    headers = "".join(f"{name}: {value}\r\n" for name, value in HEADERS.items())
+    rest = f"HTTP/1.1\r\nHost: 127.0.0.1:{port}\r\n{headers}\r\n"
+    times, body, until = [], BODY.encode(), time.perf_counter() + seconds
+    with socket.create_connection(("127.0.0.1", int(port))) as connection:
+        while time.perf_counter() < until:
+            request, answer = f"GET {path}/boards/{next(_ids)} {rest}".encode(), b""
+            began_at = time.perf_counter()
+            connection.sendall(request)
+            while not answer.endswith(body):
+                answer += (piece := connection.recv(65536))
+                assert piece, answer
+            times.append((time.perf_counter() - began_at) * 1e6)
+    return times[1:]  # the first has to connect
+
+
+def p99(values):
+    return statistics.quantiles(values, n=100, method="inclusive")[98]
+
+
+def spread(values, form=",.0f", unit=""):
+    """The median of rounds, with the lowest and the highest."""
+    return f"{statistics.median(values):{form}}{unit} ({min(values):{form}}–{max(values):{form}})"
