@@ -13,6 +13,8 @@ from collector.call import Batch
 SPOOL_FILE = "spool.sqlite3"
 DEFAULT_SPOOL_MB = 1024
 LOCK_WAIT_S = 5
+CHECK_AFTER_S = 5  # of finding nothing; an idle collector writes more often
+_NO_CAP_PAGES = 2**30
 _DAMAGED = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
 
 log = logging.getLogger(__name__)
@@ -48,7 +50,7 @@ class Spool:
         self._db.execute("PRAGMA journal_mode = WAL")
         self._db.execute("PRAGMA synchronous = NORMAL")
         (page_bytes,) = self._db.execute("PRAGMA page_size").fetchone()
-        self._db.execute(f"PRAGMA max_page_count = {max_bytes // page_bytes}")
+        self._max_pages = max_bytes // page_bytes
         self._db.execute(
             "CREATE TABLE IF NOT EXISTS batch (id INTEGER PRIMARY KEY AUTOINCREMENT, encoded BLOB)"
         )
@@ -58,7 +60,14 @@ class Spool:
         """SQLite would go on, unheard, with a file that was deleted or replaced."""
         return self._path.exists() and self._path.stat().st_ino == self._inode
 
+    def is_sound(self) -> bool:
+        return bool(self._db.execute("PRAGMA quick_check(1)").fetchall() == [("ok",)])
+
     def put(self, batch: Batch) -> None:
+        """An empty spool takes any batch, or one larger than the cap would block all others."""
+        holds_any = self._db.execute("SELECT 1 FROM batch LIMIT 1").fetchall()
+        pages = self._max_pages if holds_any else _NO_CAP_PAGES
+        self._db.execute(f"PRAGMA max_page_count = {pages}").fetchall()
         self._db.execute("INSERT INTO batch (encoded) VALUES (?)", [msgspec.msgpack.encode(batch)])
 
     def oldest(self, count: int, enough_bytes: float = float("inf")) -> list[tuple[int, bytes]]:
@@ -88,6 +97,7 @@ class SpoolReader:
     def __init__(self, data_dir: Path) -> None:
         self._data_dir = data_dir
         self._spool: Spool | None = None
+        self._sound_at = time.monotonic()
         self.fault: str | None = None  # for the caller to report, and then to clear
 
     def oldest(self, count: int, enough_bytes: float) -> list[tuple[int, bytes]]:
@@ -95,10 +105,14 @@ class SpoolReader:
             if self._spool is None or not self._spool.is_current():
                 self.close()
                 self._spool = Spool(self._data_dir)
-            return self._spool.oldest(count, enough_bytes)
+            if found := self._spool.oldest(count, enough_bytes):
+                self._sound_at = time.monotonic()
+                return found
+            if time.monotonic() - self._sound_at > CHECK_AFTER_S:
+                self._check()
         except sqlite3.Error as fault:
             self._recover(fault)
-            return []
+        return []
 
     def remove_through(self, batch_id: int) -> None:
         assert self._spool is not None
@@ -112,10 +126,22 @@ class SpoolReader:
             self._spool.close()
             self._spool = None
 
+    def _check(self) -> None:
+        """Damage that stops every writer can look like an empty spool, from the pages we hold."""
+        self._sound_at = time.monotonic()
+        self.close()
+        self._spool = Spool(self._data_dir)
+        if not self._spool.is_sound():
+            self.close()
+            self._set_aside()
+
     def _recover(self, fault: sqlite3.Error) -> None:
         self.close()
         if getattr(fault, "sqlite_errorcode", 0) & 0xFF not in _DAMAGED:
             raise fault
+        self._set_aside()
+
+    def _set_aside(self) -> None:
         aside = f"damaged-{int(time.time())}-{SPOOL_FILE}"
         for ending in ("-shm", "-wal", ""):  # the log first, or it would be read into the new file
             if (path := self._data_dir / f"{SPOOL_FILE}{ending}").exists():

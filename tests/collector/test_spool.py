@@ -1,0 +1,39 @@
+import sqlite3
+from contextlib import closing
+
+import pytest
+
+from collector import spool as spooling
+from collector.call import Batch
+from collector.spool import SPOOL_FILE, Spool, SpoolReader
+
+
+def batch(size=1):
+    return Batch(sender="s" * size, number=1, start=0, end=0, covered=())
+
+
+def test_only_an_empty_spool_takes_a_batch_that_is_larger_than_its_cap(tmp_path):
+    with closing(Spool(tmp_path, max_bytes=50_000)) as spool:
+        for _ in range(2):
+            spool.put(batch(200_000))
+            with pytest.raises(sqlite3.OperationalError, match="full"):
+                spool.put(batch(10_000))
+            spool.remove_through(spool.oldest(1)[0][0])
+
+
+def test_damage_that_looks_like_an_empty_spool_is_found(tmp_path, monkeypatch):
+    with closing(Spool(tmp_path)) as spool:
+        spool.put(batch())
+        spool.remove_through(1)
+    with closing(SpoolReader(tmp_path)) as reader:
+        assert reader.oldest(1, 1) == []
+        with (tmp_path / SPOOL_FILE).open("r+b") as file:
+            file.seek(3 * 4096)  # the table of ids, which only writers use
+            file.write(b"\xa5" * 4096)
+        assert (reader.oldest(1, 1), reader.fault) == ([], None)
+        monkeypatch.setattr(spooling, "CHECK_AFTER_S", 0)
+        assert reader.oldest(1, 1) == []
+        assert "damaged" in reader.fault
+        with closing(Spool(tmp_path)) as spool:
+            spool.put(batch())
+        assert len(reader.oldest(1, 1)) == 1
