@@ -12,9 +12,11 @@ import msgspec
 import requests
 
 from collector.settings import Settings, write_settings
+from collector.skew import TOLERATED_SKEW_S, revise_skew
 from collector.spool import SpoolReader
 
 SHIPMENTS_PATH = "/collector/shipments"
+TIME_HEADER = "X-Quotamark-Time"  # on the answer
 MAX_SHIPMENT_BYTES = 64 * 1024 * 1024
 MAX_SHIPMENT_BATCHES = 200
 SHIP_EVERY_S = 0.25
@@ -29,7 +31,7 @@ class Shipment(msgspec.Struct, frozen=True):
     """The answer to one is the settings."""
 
     machine: str
-    sent_at: float
+    skew_s: int  # how far its clock is ahead of the main installation's
     batches: list[bytes] = []
     spool_fault: str | None = None  # why batches were lost
 
@@ -45,13 +47,16 @@ class Shipper:
         self._session = requests.Session()
         self._session.auth = lambda request: _with_key(request, key)  # so that .netrc is not read
         self._spool = SpoolReader(data_dir)
+        self._skew_s = 0
+        self._compared_at = 0.0
 
     def ship(self) -> bool:
         """Send the oldest batches, and say whether there were any."""
         waiting = self._spool.oldest(MAX_SHIPMENT_BATCHES, MAX_SHIPMENT_BYTES // 8)
         batches = [encoded for _, encoded in waiting]
-        shipment = Shipment(socket.gethostname(), time.time(), batches, self._spool.fault)
-        settings = self._send(shipment)
+        if not 0 <= time.time() - self._compared_at <= TOLERATED_SKEW_S:
+            self._send([], None)  # after a start, an outage or a jump, compare clocks first
+        settings = self._send(batches, self._spool.fault)
         self._spool.fault = None
         if waiting:
             self._spool.remove_through(waiting[-1][0])
@@ -70,7 +75,9 @@ class Shipper:
                 last_fault, pause_s = str(fault), RETRY_AFTER_S
             stop.wait(pause_s)
 
-    def _send(self, shipment: Shipment) -> Settings:
+    def _send(self, batches: list[bytes], spool_fault: str | None) -> Settings:
+        shipment = Shipment(socket.gethostname(), self._skew_s, batches, spool_fault)
+        asked_at = time.time()
         try:
             response = self._session.post(
                 self._url, msgspec.msgpack.encode(shipment), timeout=WAITS_S, allow_redirects=False
@@ -86,9 +93,13 @@ class Shipper:
         if response.status_code != 200:
             raise ShippingError(f"{self._url} answered {response.status_code}.")
         try:
-            return msgspec.json.decode(response.content, type=Settings)
+            settings = msgspec.json.decode(response.content, type=Settings)
+            their_now = msgspec.json.decode(response.headers.get(TIME_HEADER, ""), type=float)
         except msgspec.DecodeError:
             raise ShippingError(f"{self._url} is not a quotamark installation.") from None
+        self._skew_s = revise_skew(self._skew_s, asked_at, their_now, time.time())
+        self._compared_at = asked_at
+        return settings
 
 
 def _with_key(request: requests.PreparedRequest, key: str) -> requests.PreparedRequest:

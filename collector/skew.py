@@ -5,12 +5,36 @@ from msgspec.structs import replace
 from collector.call import Batch, Call
 
 TOLERATED_SKEW_S = 2  # less cannot be told from the time that a message takes
+MAX_AHEAD_S = 10  # what the tolerances of several machines in a row can add up to
 
 
 def measure_skew(their_now: float, our_now: float) -> int:
     """How far their clock is ahead. It is whole, so that it holds still from batch to batch."""
     skew_s = their_now - our_now
     return round(skew_s) if abs(skew_s) > TOLERATED_SKEW_S else 0
+
+
+def revise_skew(known_s: int, asked_at: float, answer: float, answered_at: float) -> int:
+    """Our skew, after asking the installation for its time. A slow answer is not a wrong clock."""
+    least_s, most_s = asked_at - answer, answered_at - answer
+    if least_s - TOLERATED_SKEW_S <= known_s <= most_s + TOLERATED_SKEW_S:
+        return known_s
+    return measure_skew(answered_at, answer)
+
+
+def out_of_the_future(batch: Batch, now: float) -> Batch:
+    """A clock that jumps while calls wait can leave them ahead of the time.
+
+    There they would hold a gauge still, as its latest reading, until the time caught up.
+    """
+    latest = now + MAX_AHEAD_S
+    if batch.end > latest:
+        batch = replace(batch, start=min(batch.start, now), end=now)
+    if any(call.started_at > latest for call in batch.calls):
+        last = max(call.started_at for call in batch.calls)
+        calls = (_moved(c, now - last) if c.started_at > latest else c for c in batch.calls)
+        batch = replace(batch, calls=tuple(calls))
+    return batch
 
 
 def unskew(batch: Batch, skew_s: float) -> Batch:

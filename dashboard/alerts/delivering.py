@@ -28,15 +28,18 @@ _threads: dict[int, threading.Thread] = {}
 
 def deliver(now: float) -> None:
     """Each channel has a thread, and nothing waits for it, so a dead channel delays no other."""
+    behind_s = now - time.time()  # `now` is the installation's time, and this machine's may be off
     for channel_id in set(_due(now).values_list("channel", flat=True)):
         if channel_id not in _threads or not _threads[channel_id].is_alive():
-            _threads[channel_id] = threading.Thread(target=_serve, args=[channel_id], daemon=True)
+            _threads[channel_id] = threading.Thread(
+                target=_serve, args=[channel_id, behind_s], daemon=True
+            )
             _threads[channel_id].start()
 
 
-def _serve(channel_id: int) -> None:
+def _serve(channel_id: int, behind_s: float) -> None:
     try:
-        deliver_to(channel_id, time.time)
+        deliver_to(channel_id, lambda: time.time() + behind_s)
     except DatabaseError as fault:  # the claim runs out, and the message goes again
         log.error("A delivery could not be noted: %s", fault)
     finally:

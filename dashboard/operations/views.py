@@ -13,8 +13,8 @@ from django.views.decorators.csrf import csrf_exempt
 from django.views.decorators.http import require_POST
 
 from collector.settings import hash_key, read_settings
-from collector.shipping import MAX_SHIPMENT_BATCHES, MAX_SHIPMENT_BYTES, Shipment
-from collector.skew import measure_skew, unskew
+from collector.shipping import MAX_SHIPMENT_BATCHES, MAX_SHIPMENT_BYTES, TIME_HEADER, Shipment
+from collector.skew import unskew
 from collector.spool import Spool, decode_batch
 from dashboard.storage.machines import note_machine
 from dashboard.storage.models import InvalidBatch, Key
@@ -48,10 +48,10 @@ def _receive(request: HttpRequest, now: float) -> HttpResponse:
         shipment = msgspec.msgpack.decode(content, type=Shipment)
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
         return _answer(400, "This is not a shipment.")
-    if len(shipment.batches) > MAX_SHIPMENT_BATCHES or not abs(shipment.sent_at - now) < MAX_SKEW_S:
+    if len(shipment.batches) > MAX_SHIPMENT_BATCHES or abs(shipment.skew_s) > MAX_SKEW_S:
         return _answer(400, "The shipment has too many batches, or no sensible time.")
 
-    skew_s = measure_skew(shipment.sent_at, now)
+    skew_s = shipment.skew_s
     note_machine(f"{key.name} ({_printable(shipment.machine)})", skew_s, now)
     if shipment.spool_fault:
         reason = f"{key.name}: {_printable(shipment.spool_fault)}"
@@ -65,7 +65,8 @@ def _receive(request: HttpRequest, now: float) -> HttpResponse:
                     at=now, reason=f"{key.name}: {fault!a}", encoded=encoded
                 )
     published = msgspec.json.encode(read_settings(settings.DATA_DIR))
-    return HttpResponse(published, content_type="application/json")
+    headers = {TIME_HEADER: f"{time.time():.3f}"}
+    return HttpResponse(published, content_type="application/json", headers=headers)
 
 
 def _printable(text: str) -> str:

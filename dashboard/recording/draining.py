@@ -1,11 +1,12 @@
 """Moves batches from the spool to the database."""
 
 import logging
+import time
 
 from django.conf import settings
 from django.db import InterfaceError, InternalError, OperationalError, ProgrammingError
 
-from collector.skew import unskew
+from collector.skew import out_of_the_future, unskew
 from collector.spool import SpoolReader, decode_batch
 from dashboard.data_folder import locked
 from dashboard.recording.recorder import record_batches
@@ -25,6 +26,7 @@ def drain(spool: SpoolReader, now: float) -> bool:
 
     A database outage raises, and leaves them in the spool.
     """
+    clock_s = now - time.time()
     with locked(settings.DATA_DIR / "drain.lock"):  # several commands may share a data folder
         waiting = spool.oldest(BATCHES_AT_ONCE, BYTES_AT_ONCE)
         if spool.fault:
@@ -32,6 +34,7 @@ def drain(spool: SpoolReader, now: float) -> bool:
             spool.fault = None
         if waiting:
             skew_s = own_skew()
+            now = time.time() + clock_s  # we may have waited long, or the clock may have jumped
             _record([encoded for _, encoded in waiting], skew_s, now - skew_s)
             spool.remove_through(waiting[-1][0])
     return bool(waiting)
@@ -39,7 +42,8 @@ def drain(spool: SpoolReader, now: float) -> bool:
 
 def _record(batches: list[bytes], skew_s: int, now: float) -> None:
     try:
-        record_batches([unskew(decode_batch(encoded), skew_s) for encoded in batches], now)
+        unskewed = (unskew(decode_batch(encoded), skew_s) for encoded in batches)
+        record_batches([out_of_the_future(batch, now) for batch in unskewed], now)
     except OUTAGES:
         raise
     except Exception as fault:
