@@ -22,7 +22,7 @@ from dashboard.recording.retention import prune
 from dashboard.recording.watcher import watch
 from dashboard.reports import jobs as reports
 from dashboard.storage.installation import publish_settings
-from dashboard.storage.machines import Lead, note_machine, own_skew
+from dashboard.storage.machines import Lead, note_machine, own_skew, while_leading
 from dashboard.storage.schema import migrate
 
 DRAIN_EVERY_S = 0.1
@@ -80,7 +80,8 @@ def _led(job: Job) -> Job:
     def step(now: float) -> None:
         while not lead.is_ours():
             time.sleep(TAKE_OVER_EVERY_S)
-        job.step(time.time() - own_skew())
+        with while_leading():
+            job.step(time.time() - own_skew())
 
     return replace(job, step=step)
 

@@ -84,7 +84,7 @@ def _learn(api: Api, inferred: Sequence[str]) -> bool:
 @transaction.atomic
 def replace_routes(api: Api, source: Route.Source, templates: Iterable[str]) -> None:
     """Change the routes from one source, and point each stored endpoint at its name under them."""
-    Api.objects.select_for_update().get(pk=api.pk)
+    Api.objects.select_for_update(no_key=True).get(pk=api.pk)
     api.routes.filter(source=source).delete()
     Route.objects.bulk_create(
         Route(api=api, source=source, template=template) for template in dict.fromkeys(templates)

@@ -19,7 +19,8 @@ from dashboard.storage.models import Api, Coverage
 @transaction.atomic
 def record_calls(api_id: int, calls: Sequence[Call], now: float) -> int:
     """Record calls of one API, and say how many were new."""
-    api = Api.objects.select_for_update().get(pk=api_id)  # one recorder writes an API at a time
+    # One recorder writes an API at a time. `no_key` lets others refer to it, or two could deadlock.
+    api = Api.objects.select_for_update(no_key=True).get(pk=api_id)
     calls = claim_calls(api, calls, now)
     if not calls:
         return 0

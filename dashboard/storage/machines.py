@@ -2,12 +2,13 @@
 
 import time
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
+from typing import Any
 
 from django.conf import settings
-from django.db import connection
+from django.db import OperationalError, connection
 
 from collector.skew import measure_skew
 from dashboard.data_folder import locked
@@ -68,6 +69,23 @@ class Lead:
                 return False
             self._file = stack
         return True
+
+
+@contextmanager
+def while_leading() -> Iterator[None]:
+    """Refuse queries once the connection that took the lead has ended.
+
+    Django opens another after a broken transaction, and that one holds no lock.
+    """
+    leading = connection.connection
+
+    def guard(execute: Callable[..., Any], *arguments: Any) -> Any:
+        if connection.vendor == "postgresql" and connection.connection is not leading:
+            raise OperationalError("The connection was lost, and with it the lead.")
+        return execute(*arguments)
+
+    with connection.execute_wrapper(guard):
+        yield
 
 
 @contextmanager
