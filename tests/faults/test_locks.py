@@ -1,0 +1,60 @@
+import pytest
+
+from tests.faults.inspecting import query
+from tests.faults.machines import Cluster
+from tests.support.installation import Installation
+
+pytestmark = pytest.mark.faults
+
+STEP = """
+from contextlib import suppress
+from django.db import DatabaseError, connection, transaction
+from dashboard.jobs import Job
+from dashboard.processes.worker import _led
+from dashboard.storage.models import Machine
+
+def step(now):
+    Machine.objects.create(name="with the lead", seen_at=now)
+    with suppress(DatabaseError), transaction.atomic():  # as on to the next API
+        connection.cursor().execute("SELECT pg_terminate_backend(pg_backend_pid())")
+    Machine.objects.create(name="without it", seen_at=now)
+
+_led(Job("test", step, 1)).step(0)
+"""
+
+
+def test_a_step_that_loses_its_connection_does_not_go_on_with_another(tmp_path):
+    with Cluster() as cluster, Installation(tmp_path, cluster.url) as installation:
+        done = installation.run("shell", "-c", STEP, check=False)
+        assert query(installation, "SELECT name FROM dashboard_machine") == [("with the lead",)]
+        assert "and with it the lead" in done.stderr
+
+
+TWO_RECORDERS = """
+import threading, time
+from concurrent.futures import ThreadPoolExecutor
+from django.db import transaction
+from collector.call import Batch
+from dashboard.recording.recorder import record_batches
+from tests.support.recording import add_api, call
+
+apis = [add_api(slug=slug) for slug in ("a", "b")]
+both = threading.Barrier(2, timeout=60)
+
+def record(api):
+    now = time.time()
+    calls = (call(api, at=now),)
+    batch = Batch(sender=api.slug, number=1, start=now, end=now, covered=("a", "b"), calls=calls)
+    with transaction.atomic():
+        record_batches([batch], now)
+        both.wait()
+
+with ThreadPoolExecutor() as pool:
+    list(pool.map(record, apis))
+"""
+
+
+def test_recorders_that_each_hold_one_api_and_cover_the_other_do_not_deadlock(tmp_path):
+    with Cluster() as cluster, Installation(tmp_path, cluster.url) as installation:
+        installation.run("shell", "-c", TWO_RECORDERS)
+        assert query(installation, "SELECT count(*) FROM dashboard_storedcall") == [(2,)]
