@@ -14,6 +14,7 @@ from dashboard.storage.models import Api
 
 RESERVED_SLUGS = ("healthz",)  # the proxy's own path
 _DEFAULT_PORTS = {"http": ":80", "https": ":443"}
+_USUAL_BASE_URLS = frozenset(provider.base_url for provider in PROVIDERS.values())
 
 
 def split_origin(url: str) -> tuple[str, str]:
@@ -28,12 +29,17 @@ def split_origin(url: str) -> tuple[str, str]:
 class ApiFinder:
     def __init__(self) -> None:
         self._bases: dict[str, list[tuple[str, Api]]] = {}
-        for api in sorted(Api.objects.order_by("pk"), key=lambda api: -len(api.base_url)):
+        apis = sorted(Api.objects.order_by("pk"), key=lambda api: -len(api.base_url))
+        for api in apis:
             origin, path = split_origin(api.base_url)
             self._bases.setdefault(origin, []).append((f"{path}/", api))
+        # A provider's host is one API, though a few of its paths, such as OAuth's, lie elsewhere.
+        for api in apis:
+            if api.base_url in _USUAL_BASE_URLS:
+                self._bases[split_origin(api.base_url)[0]].append(("/", api))
 
     def find(self, url: str) -> Api | None:
-        """The API with the longest base URL that the URL is under."""
+        """The API with the longest base URL that the URL is under, else its host's usual one."""
         origin, path = split_origin(url)
         return next(
             (api for base, api in self._bases.get(origin, ()) if f"{path}/".startswith(base)), None
@@ -42,12 +48,12 @@ class ApiFinder:
 
 def guess_api(url: str) -> WatchedApi:
     """The API that a URL's host would become. The host stands in for its slug."""
-    origin, path = split_origin(url)
+    origin, _ = split_origin(url)
     host = origin.partition("://")[2]
     provider = find_provider(host) or GENERAL
     base_url = provider.base_url or origin
-    under_it = f"{origin}{path}/".startswith(f"{base_url}/")
-    return WatchedApi(host, base_url if under_it else origin, provider.name)
+    on_its_host = split_origin(base_url)[0] == origin
+    return WatchedApi(host, base_url if on_its_host else origin, provider.name)
 
 
 def shows_limits(exchange: Exchange, guess: WatchedApi) -> bool:

@@ -34,6 +34,16 @@ def test_hosts_with_a_provider_or_a_limit_become_apis_that_are_not_proxied():
     assert "cdn.example.test (1)" in summary(imported)[-1]
 
 
+@pytest.mark.parametrize("files", [[(0, 1)], [(1, 0)], [(0,), (1,)], [(1,), (0,)]])
+def test_a_providers_host_is_one_api_at_its_usual_base_url(files):
+    urls = ("https://www.strava.com/oauth/token", "https://www.strava.com/api/v3/athlete")
+    for numbers in files:
+        import_har(har(*(entry(urls[number]) for number in numbers)))
+    api = Api.objects.get()
+    assert (api.slug, api.base_url) == ("strava", "https://www.strava.com/api/v3")
+    assert calls_by(api, "endpoint") == {"GET /oauth/token": 1, "GET /athlete": 1}
+
+
 def test_calls_go_to_the_api_with_the_longest_base_url():
     outer, inner = add_api(), add_api(slug="inner", base_url="https://api.example.test/v2")
     import_har(har(entry("https://api.example.test/v2/a"), entry("https://api.example.test/v22/a")))
