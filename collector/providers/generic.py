@@ -3,6 +3,10 @@ from collector.providers.shared.provider import Provider
 PROVIDER = Provider(
     name="generic",
     title="Any other API",
-    # Relays and look-alikes of Telegram and Slack carry their secrets in the same places.
-    secret_paths=(r"/bot(?P<token>\d+(?::|%3[Aa])[^/]+)", r"/services/(?P<token>T\w+/B\w+/.+)"),
+    # Relays and look-alikes of Telegram, Slack and Discord keep their secrets where those do.
+    secret_paths=(
+        r"/bot(?P<token>\d+(?::|%3[Aa])[^/]+)",
+        r"/services/(?P<token>T\w+/B\w+/.+)",
+        r"/api(?:/v\d+)?/webhooks/\d{17,20}/(?P<token>[^/]{16,})",
+    ),
 )

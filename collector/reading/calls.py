@@ -22,6 +22,7 @@ from collector.settings import WatchedApi
 
 MAX_METHOD_CHARS = 16
 MAX_READINGS = 16
+MIN_CREDENTIAL_CHARS = 12  # a shorter one, as in ?key=timezone, may be a word of the path
 
 _NOWHERE = Place()
 
@@ -35,19 +36,25 @@ def read_call(exchange: Exchange, api: WatchedApi, installation_key: bytes) -> C
     """Never raises, whatever the headers and bodies hold."""
     provider = choose_provider(api, exchange.response_headers)
     method = clean_text(exchange.method, MAX_METHOD_CHARS).upper()
-    place = attempt(_NOWHERE, locate, method, exchange.url, api.base_url, provider)
+    sent = attempt(None, find_credential, exchange.request_headers, exchange.url)
+    place = attempt(_NOWHERE, locate, method, _without(sent, exchange.url), api.base_url, provider)
     client, client_named = attempt(UNKNOWN, name_client, exchange)
 
     clock = attempt(None, Clock, exchange) or Clock(
         dataclasses.replace(exchange, response_headers={})
     )
     response = Response(exchange, place.host, place.raw_path, clock)
-    response.credential = attempt(None, _credential, exchange, place, installation_key)
+    response.credential = attempt(None, _fingerprint, place.token or sent, installation_key)
     operation = attempt(None, _operation, response, place, provider)
     response.errors = attempt((), find_errors, response, provider)
     readings: list[Reading] = []
     for read in provider.quotas:
         readings += attempt([], _read_quotas, read, response, provider)
+    for n, each in enumerate(readings):
+        if sent and (sent in each.quota or sent in each.scope):  # a bucket named after its key
+            readings[n] = replace(
+                each, quota=_without(sent, each.quota), scope=_without(sent, each.scope)
+            )
     response.readings = readings
 
     failure: Failure | None = None
@@ -80,8 +87,13 @@ def read_call(exchange: Exchange, api: WatchedApi, installation_key: bytes) -> C
     )
 
 
-def _credential(exchange: Exchange, place: Place, installation_key: bytes) -> str | None:
-    credential = place.token or find_credential(exchange.request_headers, exchange.url)
+def _without(credential: str | None, text: str) -> str:
+    if credential is None or len(credential) < MIN_CREDENTIAL_CHARS:
+        return text
+    return text.replace(credential, "{token}")
+
+
+def _fingerprint(credential: str | None, installation_key: bytes) -> str | None:
     return fingerprint(digest_credential(credential), installation_key) if credential else None
 
 

@@ -14,7 +14,8 @@ MAX_URL_CHARS = 2048  # read of a URL, without its query
 MAX_CACHED_BASE_URLS = 1024
 
 _URL = re.compile(r"(?:[A-Za-z][\w+.-]*://(?:([^/]*)@)?([^/]*))?([^#]*)", re.DOTALL)
-_PATH_PARAMETER = re.compile(r"(;[\w.-]+=)[^;/]+")  # as in ;jsessionid=…
+# As in ;jsessionid=…, or in a query whose ? was left out or escaped.
+_PATH_PARAMETER = re.compile(r"((?:[;&]|%3[Ff]|%26)[\w.-]+(?:=|%3[Dd]))[^;&/]+")
 _GRAPHQL = re.compile(r"graphql|/gql\b", re.IGNORECASE)
 
 
@@ -85,7 +86,7 @@ def _scrub(path: str, provider: Provider) -> tuple[str, str | None]:
         if found := pattern.search(path):
             token = found["token"]
             path = path[: found.start("token")] + "{token}" + path[found.end("token") :]
-    if ";" in path:
+    if "=" in path or "%3" in path:
         path = _PATH_PARAMETER.sub(r"\1{token}", path)
     # A random string may as well be an id, and is named as one so that both group alike.
     return hide_tokens(hide_emails(path), "{id}"), token

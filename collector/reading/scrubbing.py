@@ -29,6 +29,7 @@ _WORD = re.compile(r"[\w-]+(?:\*+[\w-]*)?")  # a key is often echoed with its mi
 _CODE_WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+|[0-9]+")
 _FIGURE = re.compile(r"\d{1,9}|(?:\d{1,9}(?:ms|[smh]))+")
 _FIGURES = re.compile(r"\d{1,13}(?:[.,/] ?\d{1,10})*")
+_SET_COOKIE = re.compile(rf'(?:^|[,\n]) ?[^=;,\s]++="?([^;,"\s]{{{MIN_EMBEDDED_CHARS},}})')
 _PARTITION_KEY = re.compile(r"(?<=pk=):[^:]*:")
 _HIDDEN_RUN = re.compile(rf"{HIDDEN}(?:[ .:/=%+-]*{HIDDEN})+")
 
@@ -41,7 +42,8 @@ class Scrubber:
         body = exchange.request_body
         self._public = public  # a model's name, which is stored anyway
         values = {*path_secrets, *_header_values(exchange.request_headers)}
-        values.update(_form_values(exchange.url.partition("?")[2]))
+        values.update(_form_values(exchange.url.partition("?")[2].partition("#")[0]))
+        values.update(_SET_COOKIE.findall(response.headers.get("set-cookie", "")))
         raw_body = (body.head + b"\n" + body.tail).decode(errors="replace")
         if response.request_json is None:
             values.update(_form_values(raw_body.strip()))

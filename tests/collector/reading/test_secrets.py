@@ -103,6 +103,13 @@ def test_kept_headers_are_scrubbed():
         ("generic", "/check/eyJhbGciOiJIUzI1NiJ9.e30.marmalade", "/check/{id}"),
         ("generic", "/users/marmalade%40example.test/mail", "/users/{email}/mail"),
         ("generic", "/cart;jsessionid=marmalade", "/cart;jsessionid={token}"),
+        ("generic", "/list&key=marmalade&page=2", "/list&key={token}&page={token}"),
+        ("generic", "/list%3Fkey%3Dmarmalade", "/list%3Fkey%3D{token}"),
+        (
+            "generic",
+            "/api/webhooks/100100100100100100/marmalade-on-toast",
+            "/api/webhooks/100100100100100100/{token}",
+        ),
     ],
 )
 def test_a_secret_in_a_path_is_neither_stored_nor_cached(provider, path, stored):
@@ -111,6 +118,21 @@ def test_a_secret_in_a_path_is_neither_stored_nor_cached(provider, path, stored)
     assert call.path == stored
     assert "marmalade" not in repr(call)
     assert path not in repr(paths._places)
+
+
+def test_the_credential_reaches_no_name():
+    key = "marmalade-on-toast"
+    headers = {"X-RateLimit-Remaining": "4", "X-RateLimit-Bucket": f"key:{key}"}
+    call = read(f"https://a.test/keys/{key}", 200, headers, request_headers={"X-Api-Key": key})
+    assert (call.path, call.readings[0].quota) == ("/keys/{token}", "key:{token}")
+    assert call.credential == read(request_headers={"X-Api-Key": key}).credential
+
+
+def test_a_cookie_being_set_and_a_query_before_a_fragment_are_not_echoed():
+    headers = {"Set-Cookie": "a=b; Path=/, sid=marmalade; Secure", "X-Request-Id": "quince"}
+    call = read(f"{URL}?a=quince#top", 400, headers, {"message": "No session marmalade"})
+    assert call.failure.message == "No session …"
+    assert call.failure.headers == (("x-request-id", "…"),)
 
 
 def test_a_secret_in_the_base_url_is_the_credential():
