@@ -5,7 +5,7 @@ from django.shortcuts import get_object_or_404, render
 from django.views.decorators.http import require_GET
 
 from dashboard.pages.ranges import read_range
-from dashboard.pages.tables import errors_by_code, usage_table
+from dashboard.pages.tables import breakdown_of, errors_by_code, usage_table
 from dashboard.pages.traffic import traffic
 from dashboard.pages.warnings import warnings_of
 from dashboard.storage.aliases import Names
@@ -31,13 +31,14 @@ def api_page(request: HttpRequest, slug: str) -> HttpResponse:
     for gauge, share in peaks.items():
         if gauge.limit and gauge.endpoint:
             counted_peaks[gauge.endpoint] = max(share, counted_peaks.get(gauge.endpoint, 0))
+    breakdown = breakdown_of(names, period)
     context = {
-        **traffic(names, shown, now),
+        **traffic(names, shown, now, breakdown),
         **gauge_lists(gauges, peaks, period.start, period.end),
         "warnings": warnings_of(names, gauges, now)[:WARNINGS_SHOWN],
-        "endpoints": usage_table(request, names, period, "endpoint", peaks=counted_peaks),
-        "clients": usage_table(request, names, period, "client"),
-        "accounts": usage_table(request, names, period, "account"),
+        "endpoints": usage_table(request, breakdown, "endpoint", peaks=counted_peaks),
+        "clients": usage_table(request, breakdown, "client"),
+        "accounts": usage_table(request, breakdown, "account"),
         "errors": errors_by_code(names, period, None),
     }
     return render(request, "api.html", context)

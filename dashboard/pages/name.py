@@ -13,7 +13,7 @@ from dashboard.pages.calls import latest_calls
 from dashboard.pages.charts import quota_chart
 from dashboard.pages.connect import proxy_base
 from dashboard.pages.ranges import read_range
-from dashboard.pages.tables import errors_by_code, usage_table
+from dashboard.pages.tables import breakdown_of, errors_by_code, usage_table
 from dashboard.pages.traffic import traffic
 from dashboard.setup.names import NameForm, unmerge
 from dashboard.storage.aliases import Names
@@ -38,8 +38,9 @@ def name_page(request: HttpRequest, pk: int, model: type[Name]) -> HttpResponse:
     only = {sort: names.of(sort).members(name)}
     gauges = gauges_spent(names, gauges_of(names, now), only, period.start, period.end)
     peaks = peak_shares(gauges, period.start, period.end)
+    breakdown = breakdown_of(names, period, only)
     context = {
-        **traffic(names, shown, now, only),
+        **traffic(names, shown, now, breakdown, only),
         **gauge_lists(gauges, peaks, period.start, period.end),
         "name": name,
         "sort": sort,
@@ -48,9 +49,7 @@ def name_page(request: HttpRequest, pk: int, model: type[Name]) -> HttpResponse:
         "edit_view": f"edit-{sort}",
         "proxy_base": proxy_base(request, row.api),
         "tables": [
-            usage_table(request, names, period, by, only)
-            for by in ("endpoint", "client")
-            if by != sort
+            usage_table(request, breakdown, by) for by in ("endpoint", "client") if by != sort
         ],
         "errors": errors_by_code(names, period, only),
         "calls": latest_calls(names, period, only, LATEST_CALLS),

@@ -11,11 +11,13 @@ from dashboard.analysis.period import Period
 from dashboard.storage.aliases import Names
 from dashboard.storage.failures import error_codes
 from dashboard.storage.models import Name
-from dashboard.storage.usage import Only, Totals, usage_by
+from dashboard.storage.usage import Only, Totals, regrouped, usage_by
 
 ROWS_A_PAGE = 25
 ERROR_CODES_SHOWN = 10
 SORTS = ("endpoint", "client", "account")
+
+Breakdown = Mapping[tuple[Any, ...], Totals]  # by a name of each of SORTS
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,16 +46,19 @@ class UsageTable:
     cost_unit: str | None
 
 
+def breakdown_of(names: Names, period: Period, only: Only | None = None) -> Breakdown:
+    """One reading of the rollups, for a page's totals and all its tables."""
+    return usage_by(names, period.start, period.end, SORTS, only)
+
+
 def usage_table(
     request: HttpRequest,
-    names: Names,
-    period: Period,
+    breakdown: Breakdown,
     sort: str,
-    only: Only | None = None,
     peaks: Mapping[Name, float] | None = None,
 ) -> UsageTable:
     """`peaks` adds what was counted to what the readings of each name's calls said."""
-    usage = usage_by(names, period.start, period.end, [sort], only)
+    usage = regrouped(breakdown, SORTS, [sort])
     everything = sum(totals.calls for totals in usage.values())
     wanted = request.GET.get("q", "").strip().lower() if sort == "endpoint" else ""
     rows = []

@@ -4,15 +4,18 @@ from typing import Any
 
 from dashboard.pages.charts import traffic_chart
 from dashboard.pages.ranges import Range
+from dashboard.pages.tables import SORTS, Breakdown
 from dashboard.storage.aliases import Names
 from dashboard.storage.coverage import gaps_between
-from dashboard.storage.usage import Only, usage_series, usage_total
+from dashboard.storage.usage import Only, Totals, regrouped, usage_series
 
 
-def traffic(names: Names, shown: Range, now: float, only: Only | None = None) -> dict[str, Any]:
+def traffic(
+    names: Names, shown: Range, now: float, breakdown: Breakdown, only: Only | None = None
+) -> dict[str, Any]:
     api, period = names.api, shown.period
     gaps = gaps_between(api, period.start, period.end, now)
-    totals = usage_total(names, period.start, period.end, only)
+    totals = regrouped(breakdown, SORTS, ()).get((), Totals())
     uncovered_s = sum(end - start for start, end in gaps)
     return {
         "api": api,

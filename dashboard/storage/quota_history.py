@@ -106,7 +106,7 @@ def peak_shares(gauges: Iterable[Gauge], start: float, end: float) -> dict[Gauge
 
 
 def gauges_spent(
-    names: Names, gauges: Iterable[Gauge], only: Only, start: float, end: float
+    names: Names, gauges: Collection[Gauge], only: Only, start: float, end: float
 ) -> list[Gauge]:
     """Those that some endpoint's, client's or account's calls spent from in the range."""
     start, end = floor_to(start, QUARTER), ceil_to(end, QUARTER)
@@ -115,7 +115,9 @@ def gauges_spent(
     spends = QuotaSpend.objects.filter(buckets_between(names.api, start, end, quota=OuterRef("pk")))
     quotas = Quota.objects.filter(Exists(narrowed(spends, only)), api=names.api)
     reported = set(quotas.values_list("pk", flat=True))
-    callers = usage_by(names, start, end, ("account", "endpoint"), only, latency=False)
+    callers = {}
+    if any(gauge.limit for gauge in gauges):
+        callers = usage_by(names, start, end, ("account", "endpoint"), only, latency=False)
     return [
         gauge
         for gauge in gauges

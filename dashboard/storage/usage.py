@@ -111,6 +111,17 @@ def usage_by(
     return dict(totals)
 
 
+def regrouped(
+    usage: Mapping[tuple[Any, ...], Totals], had: Sequence[str], by: Sequence[str]
+) -> dict[tuple[Any, ...], Totals]:
+    """Usage by some of the sorts that it had, which saves reading the rollups again."""
+    places = [had.index(sort) for sort in by]
+    totals: dict[tuple[Any, ...], Totals] = defaultdict(Totals)
+    for key, part in usage.items():
+        totals[tuple(key[place] for place in places)].add(part)
+    return dict(totals)
+
+
 def usage_total(names: Names, start: float, end: float, only: Only | None = None) -> Totals:
     return usage_by(names, start, end, (), only).get((), Totals())
 
@@ -157,7 +168,7 @@ def usage_series(api: Api, period: Period, only: Only | None = None) -> list[Tot
     return bars
 
 
-def _rollups_of_bars(api: Api, period: Period, only: Only | None) -> Iterator[dict[str, Any]]:
+def _rollups_of_bars(api: Api, period: Period, only: Only | None) -> Iterator[Mapping[str, Any]]:
     rollups = narrowed(Usage.objects.all(), only) if only else Total.objects.all()
     starts: dict[int, list[int]] = defaultdict(list)
     for edges in pairwise(period.edges):

@@ -13,6 +13,6 @@ def windows_between(
     if last_reset is not None:
         rows = rows.filter(reset__lte=last_reset)
     # The primary key finds a range of resets only for given quotas.
-    quotas = Quota.objects.filter(api=api).values("pk") if quota_ids is None else quota_ids
+    quotas = Quota.objects.filter(api=api) if quota_ids is None else quota_ids
     columns = rows.filter(quota__in=quotas).values_list("quota", *Window.__struct_fields__)
     return [(row[0], Window(*row[1:])) for row in columns]

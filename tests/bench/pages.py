@@ -21,7 +21,7 @@ from tests.bench.workload import (
 )
 
 SMALL, LARGE = 1_000_000, 10_000_000
-RANGES = ("1h", "24h", "7d", "30d")
+RANGES = ("1h", "6h", "24h", "7d", "30d")
 REPEATS = 5
 SHARE_OF_DIRECT, MAX_GROWTH = 1 / 20, 1.5
 

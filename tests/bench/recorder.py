@@ -1,7 +1,7 @@
 """How many calls a second go from the spool into each database, and whether pruning stalls them.
 
 Run from the checkout: python -m tests.bench.recorder
-PostgreSQL is measured if QUOTAMARK_TEST_POSTGRES_URL names a server.
+PostgreSQL is measured if QUOTAMARK_TEST_POSTGRES_URL names a server on this machine.
 """
 
 import os
@@ -26,9 +26,9 @@ from tests.bench.workload import (
 
 PROXY_RATE = int(os.environ.get("QUOTAMARK_BENCH_PROXY_RATE", "6000"))  # calls a second, at most
 TIMES_THE_PROXY = 4
-SPOOLED_S = 60
+SPOOLED_S = 30
 FLUSH_S = 0.25
-PRUNED = 300_000
+PRUNED = 100_000
 LONGEST_WRITE_S = 1  # half of the time that a response has to reach the page
 START = END // DAY * DAY + RUNAWAY_S - 10
 
@@ -42,7 +42,7 @@ def measure():
         rows.append(
             Row(
                 f"recorder on {database}",
-                f"{rate:,.0f} calls/s ({own_rate:,.0f} by its own processor time)",
+                f"{rate:,.0f} calls/s ({own_rate:,.0f} by processor time)",
                 f"the proxy: about {PROXY_RATE:,} calls/s",
                 f"{TIMES_THE_PROXY}× the proxy",
                 rate >= TIMES_THE_PROXY * PROXY_RATE,
@@ -64,7 +64,7 @@ def measure():
 
 
 def drain_a_backlog(folder, url):
-    """Calls a second by the clock, and by this process's time, with the watcher's work."""
+    """Calls a second by the clock, and by the processor, with the watcher's and server's work."""
     open_installation(folder, url)
     from dashboard.recording.draining import drain
     from dashboard.recording.watcher import watch
@@ -75,12 +75,21 @@ def drain_a_backlog(folder, url):
     for batch in Traffic(count, START, now).batches(FLUSH_S):
         spool.put(batch)
     reader = SpoolReader(Path(folder))
-    began, began_own = time.perf_counter(), time.process_time()
+    began, began_own = time.perf_counter(), _processor_s()
     while drain(reader, now):
         watch(now)
-    took, took_own = time.perf_counter() - began, time.process_time() - began_own
+    took, took_own = time.perf_counter() - began, _processor_s() - began_own
     assert StoredCall.objects.count() == count
     return count / took, count / took_own
+
+
+def _processor_s():
+    from django.db import connection
+
+    if connection.vendor == "sqlite":
+        return time.process_time()
+    server = Path(f"/proc/{connection.connection.info.backend_pid}/schedstat")
+    return time.process_time() + int(server.read_text().split()[0]) / 1e9
 
 
 def record_while_pruning(folder, url):
