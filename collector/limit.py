@@ -21,6 +21,7 @@ class Limit:
     size_by_endpoint: Mapping[str, float] = field(default_factory=dict)  # covers these alone
     soft_on: tuple[str, ...] = ()  # plans on which calls past the limit are still accepted
     kind: Kind = "requests"
+    block_s: int = 0  # how long a breach shuts callers out, where the refusal does not say
     endpoints: str = "*"  # the names that it covers; * stands for any text
     per_endpoint: bool = False
     per_account: bool = True

@@ -38,7 +38,7 @@ PROVIDER = Provider(
     ),
     plans=("free", "team"),
     limits=(
-        Limit(quota=_SECOND, window_s=1, size=5),
+        Limit(quota=_SECOND, window_s=1, size=5, block_s=30),
         Limit(
             quota=_MONTH,
             window_s=MONTH_S,

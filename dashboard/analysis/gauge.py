@@ -13,6 +13,7 @@ NEAR_SHARE = 0.8
 UNSTATED_WINDOW_S = 60  # how long a reading lasts that comes with no reset and no window
 CONCURRENT_S = 10  # how long a count of calls in flight lasts
 MAX_OVERTAKE_S = 60
+STRAY_SHARE = 0.1  # of its limit: how far a counter spread over several servers may be off
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -75,6 +76,27 @@ def counted_level(used: float, size: float | None, reset_at: float | None, *, so
     remaining = round(max(0, size - used), 3)
     state = state_of(size, remaining, soft=soft)
     return Level(state=state, limit=size, remaining=remaining, used=used, reset_at=reset_at)
+
+
+def is_another_counter(latest: Latest, window: Window) -> bool:
+    """Whether a reading has more room than the window's counter could have got back by then."""
+    for remaining, at in ((window.lowest, window.lowest_at), (window.highest, window.highest_at)):
+        wait_s = window.lowest_reset_at - at
+        if latest.reset_at is None or wait_s <= JITTER_S:
+            continue
+        overtaken = min(latest.asked_at, latest.read_at) <= at
+        slides = (
+            abs(latest.reset_at - latest.read_at - wait_s) <= JITTER_S / 2
+        )  # always equally far off
+        regained = window.limit * ((latest.read_at - at) / (wait_s - JITTER_S) + STRAY_SHARE)
+        if (
+            window.limit
+            and not overtaken
+            and not slides
+            and latest.remaining > remaining + regained
+        ):
+            return True
+    return False
 
 
 def _undo_overtaking(latest: Latest, windows: Sequence[Window], now: float) -> Latest:

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from functools import cache
 
 from django.db import transaction
-from django.db.models import F, Max, Min, Sum, Value
+from django.db.models import F, Max, Min, Q, Sum, Value
 from django.db.models.functions import Floor
 
 from collector.limit import Limit
@@ -35,7 +35,8 @@ def write_counted_peaks(names: Names, limit: Limit, start: float, end: float, no
 def _count(names: Names, limit: Limit, start: float, end: float, now: float) -> None:
     api = names.api
     grain = counting_grain(limit)
-    reported = Quota.objects.filter(api=api, quota=limit.quota, counted=False).exists()
+    read = Quota.objects.filter(api=api, quota=limit.quota, counted=False)
+    reported = set(read.values_list("account", flat=True).distinct())
     if reported or grain != MINUTE:  # else the calls before the start are counted already
         start = floor_to(start, grain)
 
@@ -46,7 +47,8 @@ def _count(names: Names, limit: Limit, start: float, end: float, now: float) -> 
     wanted: set[Owner | None] | None = None
     if reported:
         # Headers override the published limit, so count only where they were missing.
-        unread = calls_between(api, start, end + 1).filter(readings=None)
+        missing = Q(readings=None) | ~Q(account__in=reported)
+        unread = calls_between(api, start, end + 1).filter(missing)
         wanted = {owner(*ids) for ids in unread.values_list("account", "endpoint").distinct()}
         if not wanted - {None}:
             return

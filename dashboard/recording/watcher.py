@@ -6,11 +6,13 @@ from itertools import combinations
 
 from django.db.models import F
 
+from dashboard.analysis.gauge import is_another_counter
 from dashboard.analysis.windows import JITTER_S, Window, are_separate_counters, join_jittered
 from dashboard.recording.counted_peaks import write_counted_peaks
 from dashboard.recording.evidence import gather_due_evidence
 from dashboard.recording.incidents import derive_incidents
 from dashboard.storage.aliases import Names
+from dashboard.storage.gauges import latest_reading
 from dashboard.storage.limits import limits_of
 from dashboard.storage.models import Api, Quota
 from dashboard.storage.windows import windows_between
@@ -65,5 +67,12 @@ def _tell_counters_apart(names: Names, since: float) -> None:
             if window.limit == (rows[0].limit or 0):
                 windows[endpoints[quota_id].pk].append(window)
         recent = [join_jittered(each)[-WINDOWS_COMPARED:] for each in windows.values()]
-        if any(are_separate_counters(*pair) for pair in combinations(recent, 2)):
+        last = {pk: max(each, key=lambda window: window.reset) for pk, each in windows.items()}
+        rose = any(
+            is_another_counter(latest_reading(row), window)
+            for row in rows[:ENDPOINTS_COMPARED]
+            for pk, window in last.items()
+            if pk != endpoints[row.pk].pk
+        )
+        if rose or any(are_separate_counters(*pair) for pair in combinations(recent, 2)):
             Quota.objects.filter(pk__in=[row.pk for row in rows]).update(per_endpoint=True)

@@ -9,6 +9,7 @@ from collector.limit import MONTH_S
 from dashboard.analysis.counting import covers, window_at
 from dashboard.analysis.gauge import UNSTATED_WINDOW_S, Level
 from dashboard.analysis.grains import DAY, MINUTE
+from dashboard.analysis.windows import JITTER_S
 from dashboard.storage.aliases import Names
 from dashboard.storage.gauge import Gauge
 from dashboard.storage.models import Api, LastRefusal, Outcome, StoredCall
@@ -59,16 +60,26 @@ def gauge_refused(names: Names, gauges: Sequence[Gauge], refusal: LastRefusal) -
     candidates = (
         [gauge for gauge in over_it if gauge.quota == refusal.quota]
         or [gauge for gauge in declared if gauge.kind == refusal.kind]
+        or [gauge for gauge in over_it if _lifts_with(gauge, refusal)]
         or (declared if refusal.kind == "requests" else [])
     )
     return max(candidates, key=lambda gauge: gauge.level.share or 0, default=None)
+
+
+def _lifts_with(gauge: Gauge, refusal: LastRefusal) -> bool:
+    """A refusal that names no quota comes from the one whose reset it says to wait for."""
+    reset_at = gauge.rows[0].reset_at
+    if refusal.quota or refusal.until is None or reset_at is None or gauge.kind != refusal.kind:
+        return False
+    before_it = (gauge.read_at or 0) < refusal.at  # else it came with a reading that showed room
+    return before_it and reset_at > refusal.at and abs(refusal.until - reset_at) <= JITTER_S
 
 
 def _lifts_at(gauge: Gauge, refusal: LastRefusal) -> float:
     if refusal.until is not None:
         return refusal.until
     if (limit := gauge.limit or gauge.also_counted) and gauge.kind == refusal.kind:
-        return window_at(limit, refusal.at)[1] or refusal.at + limit.window_s
+        return window_at(limit, refusal.at)[1] or refusal.at + (limit.block_s or limit.window_s)
     return refusal.at + min(gauge.window_s or UNSTATED_WINDOW_S, UNSTATED_WINDOW_S)
 
 

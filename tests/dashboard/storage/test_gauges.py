@@ -155,6 +155,22 @@ def test_a_cached_response_is_as_old_as_it_says():
             [("GET /a", 2), ("GET /b", 1)],
             id="two windows open at once",
         ),
+        pytest.param(
+            [("/a", 100, 0, 600), ("/b", 100, 99, 900)],
+            [("GET /a", 0), ("GET /b", 99)],
+            id="room that one counter could not get back",
+        ),
+        pytest.param(
+            [("/a", 100, 9, 600), ("/b", 100, 90, 600), ("/a", 100, 8, 600), ("/b", 100, 89, 600)],
+            [("GET /a", 8), ("GET /b", 89)],
+            id="two counters on one clock",
+        ),
+        pytest.param(
+            [("/a", 100, 2, 60), ("/b", 100, 70, 61)], [("requests", 70)], id="one that slides"
+        ),
+        pytest.param(
+            [("/a", 100, 10, 9), ("/b", 100, 19, 13)], [("requests", 19)], id="one that refills"
+        ),
         pytest.param([("/a", 10, 1, 60), ("/a", 20, 10, 60)], [("requests", 10)], id="a new limit"),
     ],
 )
@@ -186,6 +202,14 @@ def test_a_refusal_without_headers_empties_the_gauge_until_it_lifts():
     assert levels(api, T0 + 11) == [("GET /docs/tree", 29, "ok")]
 
 
+@pytest.mark.parametrize(("wait_s", "level"), [(595, (0, "exhausted")), (30, (60, "ok"))])
+def test_a_bare_refusal_is_from_the_quota_whose_reset_it_waits_for(wait_s, level):
+    api = add_api()
+    record(api, call(api, headers=quota_headers(100, 60, T0 + 600)))
+    record(api, call(api, status=429, headers={"Retry-After": str(wait_s)}, at=T0 + 5))
+    assert levels(api, T0 + 6) == [("requests", *level)]
+
+
 def test_a_refusal_that_is_not_about_the_quota_leaves_it_alone():
     api = add_api("github")
     body = {"message": "You have exceeded a secondary rate limit."}
@@ -213,3 +237,23 @@ def test_a_refusal_that_names_no_account_joins_its_credentials(order):
         record(api, one)
     [gauge] = gauges(api, T0 + 2)
     assert (str(gauge.account), gauge.level.state) == ("org-1", "exhausted")
+
+
+def test_airtable_stays_shut_for_30_seconds_after_a_breach():
+    api = add_api("airtable")
+    body = {"errors": [{"error": "RATE_LIMIT_REACHED"}]}
+    record(api, call(api, "/v0/appAAAAAAAAAAAAAA/Tasks", 429, body=body))
+    assert ("calls a second", 0, "exhausted") in levels(api, T0 + 29)
+    assert "exhausted" not in {state for *_, state in levels(api, T0 + 31)}
+
+
+def test_an_account_is_counted_though_another_reports_the_same_quota():
+    api = add_api("monday", plan="standard")
+    policy = {"RateLimit-Policy": '"minuteRate";q=1000;w=60', "RateLimit": '"minuteRate";r=900'}
+    record(
+        api,
+        call(api, "/v2", headers=policy, method="POST"),
+        call(api, "/v2", headers={"RateLimit": '"concurrency";r=39'}, method="POST", token="B"),
+    )
+    minutes = [left for title, left, _ in levels(api, T0 + 1) if title == "calls a minute"]
+    assert minutes == [900, 999]
