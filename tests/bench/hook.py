@@ -1,7 +1,5 @@
 """What the Python hook, and OpenTelemetry's instrumentation, add to a loopback `requests` call.
 
-    python -m tests.bench.hook
-
 Each of three programs keeps one session open to a server that answers at once, which is the worst
 case. They take turns in short rounds, so that a change in the machine's load falls on all alike.
 A round ends when the program's calls are reported, so the work of its threads is counted too.
@@ -14,11 +12,14 @@ import os
 import statistics
 import time
 from contextlib import ExitStack
+from importlib.metadata import version
 
+from tests.bench.load import LOAD_CORE, PROXY_CORE, pin
+from tests.bench.table import Row
 from tests.support.wire import ScriptedServer, response
 
-ROUNDS = 41
-CALLS = 1000  # in a round
+ROUNDS = 21
+CALLS = 500  # in a round
 WAYS = ("plain", "hook", "otel")
 
 HEADERS = [
@@ -94,46 +95,56 @@ def call(pipe, way, api_url, receiver_url):
         pipe.send((statistics.median(times), (time.perf_counter() - began_at) / calls))
 
 
-def measure(rounds=ROUNDS, calls=CALLS):
-    """By way: `call_us`, the median call, and `all_us`, all time over all calls; and the share
-    that each adds to the plain program's, as `call_added` and `all_added`. Medians of rounds."""
+def time_rounds():
+    """By way, each round's median call and mean time for a call."""
     with ExitStack() as stack:
 
-        def start(target, *args):
+        def start(core, target, *args):
             pipe, theirs = multiprocessing.Pipe()
             process = multiprocessing.get_context("spawn").Process(
                 target=target, args=(theirs, *args)
             )
             process.start()
             stack.callback(process.kill)
+            pin(process.pid, core)
             return pipe
 
-        server = start(serve)
+        server = start(LOAD_CORE, serve)
         urls = server.recv()
-        programs = {way: start(call, way, *urls) for way in WAYS}
+        programs = {way: start(PROXY_CORE, call, way, *urls) for way in WAYS}
         results = {way: [] for way in WAYS}
-        for n in range(rounds + 1):
+        for n in range(ROUNDS + 1):
             for way in WAYS[n % 3 :] + WAYS[: n % 3]:
-                programs[way].send(calls)
+                programs[way].send(CALLS)
                 results[way].append(programs[way].recv())
         server.send(None)
-        assert server.recv() == (rounds + 1) * calls, "the hook did not report every call"
+        assert server.recv() == (ROUNDS + 1) * CALLS, "the hook did not report every call"
 
-    def figures(way):
-        pairs = list(zip(results[way], results["plain"], strict=True))[1:]  # the first warms up
-        for at, name in enumerate(("call", "all")):
-            yield f"{name}_us", statistics.median(own[at] for own, _ in pairs) * 1e6
-            yield (
-                f"{name}_added",
-                statistics.median(own[at] / plain[at] for own, plain in pairs) - 1,
-            )
-
-    return {way: dict(figures(way)) for way in WAYS}
+    return {way: rounds[1:] for way, rounds in results.items()}  # the first warms up
 
 
-if __name__ == "__main__":
-    for way, got in measure().items():
-        print(
-            f"{way:6} median call {got['call_us']:5.0f} µs ({got['call_added']:+.1%})"
-            f"   with background work {got['all_us']:5.0f} µs ({got['all_added']:+.1%})"
+def measure():
+    results = time_rounds()
+    rows = []
+    for at, what in enumerate(("the median call", "all time, with background work")):
+        plain = [times[at] for times in results["plain"]]
+        hook, otel = (
+            [100 * (own[at] / usual - 1) for own, usual in zip(results[way], plain, strict=True)]
+            for way in ("hook", "otel")
         )
+        added = statistics.median(hook)
+        rows.append(
+            Row(
+                f"hook, added to {what}",
+                f"{_percent(hook)} of {statistics.median(plain) * 1e6:,.0f} µs",
+                f"OpenTelemetry {version('opentelemetry-sdk')}: {_percent(otel)}",
+                "5%, and less than OpenTelemetry",
+                added <= 5 and added < statistics.median(otel),
+            )
+        )
+    return rows
+
+
+def _percent(rounds):
+    low, middle, high = statistics.quantiles(rounds)
+    return f"{middle:.1f}% (quartiles {low:.1f} and {high:.1f})"
