@@ -37,6 +37,8 @@ def test_nesting_has_a_limit_that_text_does_not_count_against():
         pytest.param([-0.01, -1.5, -0.2], [0, 0, 0], id="time in transit is no skew"),
         pytest.param([299, 300, 299.5], [299, 300, 300], id="ahead"),
         pytest.param([-300, -301], [-300, -300], id="behind"),
+        pytest.param([-4, -0.1], [0, 0], id="a first batch that was held up"),
+        pytest.param([-4, -4.5], [0, -4], id="a little behind"),
         pytest.param([0, -60, 0], [0, 0, 0], id="one batch that was held up"),
         pytest.param([0, -60, -61, -61], [0, 0, -60, -60], id="a clock set back"),
     ],
