@@ -1,11 +1,12 @@
 """What the readings of one window add up to, whatever order they come in."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 JITTER_S = 3  # resets this close are one window: GitHub's has been seen to move by 3 s
+MIN_TELLING_USE = 3  # with less used, any window fits some rate of refill
 
 
 class Window(Struct, frozen=True, gc=False):
@@ -68,6 +69,30 @@ def costs_are_proven(windows: Iterable[Window]) -> bool:
     An API that we do not know may charge five for a call that we count as one.
     """
     return any(w.highest > w.lowest and not w.uncosted and w.unexplained == 0 for w in windows)
+
+
+def look_like_one_counter(by_endpoint: Collection[Sequence[Window]]) -> bool:
+    """One counter that slides or refills has many windows open at once, and may fall by less."""
+    windows = [window for each in by_endpoint for window in each]
+    alone = {window for each in by_endpoint for window in join_jittered(each)}
+    together = (window for window in join_jittered(windows) if window not in alone)
+    in_step = any(w.unexplained == 0 and w.highest - w.lowest > 1 for w in together)
+    return in_step or _refill_at_one_rate(windows)
+
+
+def _refill_at_one_rate(windows: Sequence[Window]) -> bool:
+    """A bucket's reset is as far off as its use, which it rounds up, takes to come back."""
+    points = [
+        (w.limit - remaining, w.lowest_reset_at - at)
+        for w in windows
+        for remaining, at in ((w.lowest, w.lowest_at), (w.highest, w.highest_at))
+    ]
+    uses = [used for used, _ in points]
+    if not uses or min(uses) < 1 or max(uses) < MIN_TELLING_USE:
+        return False
+    least_s = max((wait_s - JITTER_S / 2) / used for used, wait_s in points)
+    most_s = min((wait_s + JITTER_S / 2) / (used - 1) for used, wait_s in points if used > 1)
+    return least_s <= most_s
 
 
 def are_separate_counters(ours: Sequence[Window], theirs: Sequence[Window]) -> bool:

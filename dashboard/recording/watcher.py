@@ -7,7 +7,13 @@ from itertools import combinations
 from django.db.models import F
 
 from dashboard.analysis.gauge import is_another_counter
-from dashboard.analysis.windows import JITTER_S, Window, are_separate_counters, join_jittered
+from dashboard.analysis.windows import (
+    JITTER_S,
+    Window,
+    are_separate_counters,
+    join_jittered,
+    look_like_one_counter,
+)
 from dashboard.recording.counted_peaks import write_counted_peaks
 from dashboard.recording.evidence import gather_due_evidence
 from dashboard.recording.incidents import derive_incidents
@@ -74,5 +80,6 @@ def _tell_counters_apart(names: Names, since: float) -> None:
             for pk, window in last.items()
             if pk != endpoints[row.pk].pk
         )
-        if rose or any(are_separate_counters(*pair) for pair in combinations(recent, 2)):
+        conflict = any(are_separate_counters(*pair) for pair in combinations(recent, 2))
+        if rose or (conflict and not look_like_one_counter(windows.values())):
             Quota.objects.filter(pk__in=[row.pk for row in rows]).update(per_endpoint=True)

@@ -181,6 +181,23 @@ def test_readings_show_whether_endpoints_share_a_counter(readings, expected):
     assert [(title, left) for title, left, _ in levels(api, T0 + 5)] == expected
 
 
+@pytest.mark.parametrize(
+    "readings",
+    [
+        pytest.param(
+            [(0, "/a", 39, 60), (0.2, "/b", 38, 60), (0.4, "/a", 37, 60), (9, "/b", 36, 69)],
+            id="sliding",
+        ),
+        pytest.param([(0, "/a", 11, 44), (0.2, "/a", 10, 45), (9, "/b", 15, 47)], id="refilling"),
+    ],
+)
+def test_a_shared_counter_whose_reset_moves_stays_one_gauge(readings):
+    api = add_api()
+    for at, path, left, reset in readings:
+        record(api, call(api, path, headers=quota_headers(40, left, T0 + reset), at=T0 + at))
+    assert [title for title, *_ in levels(api, T0 + 10)] == ["requests"]
+
+
 def test_copera_counts_each_endpoint_and_method_alone():
     api = add_api("copera", COPERA)
     row = "/board/{0}/table/{0}/row/{0}".format("66abc123def456789012abcd")
