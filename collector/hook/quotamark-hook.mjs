@@ -381,6 +381,7 @@ export const SECRET_PATHS = [
   [/\/api\.telegram\.org$/, /\/bot(?<token>[^/]+)/d],
   [/(?:)/, /\/bot(?<token>\d+(?::|%3[Aa])[^/]+)/d],
   [/(?:)/, /\/services\/(?<token>T\w+\/B\w+\/.+)/d],
+  [/(?:)/, /\/api(?:\/v\d+)?\/webhooks\/\d{17,20}\/(?<token>[^/]{16,})/d],
 ];
 export const REQUEST_HEADERS = ["x-quotamark-client", "xero-tenant-id"];
 // Those that tell of a limit, of the response's age, or of who answered.

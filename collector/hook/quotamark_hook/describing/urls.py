@@ -16,6 +16,7 @@ SECRET_PATHS = (
     (r"/api\.telegram\.org$", r"/bot(?P<token>[^/]+)"),
     ("", r"/bot(?P<token>\d+(?::|%3[Aa])[^/]+)"),
     ("", r"/services/(?P<token>T\w+/B\w+/.+)"),
+    ("", r"/api(?:/v\d+)?/webhooks/\d{17,20}/(?P<token>[^/]{16,})"),
 )
 
 _SECRET_PATHS = [(re.compile(origin), re.compile(path)) for origin, path in SECRET_PATHS]
