@@ -19,7 +19,8 @@ class Limit:
     size: float | None = None
     size_by_plan: Mapping[str, float] = field(default_factory=dict)
     size_by_endpoint: Mapping[str, float] = field(default_factory=dict)  # covers these alone
-    soft_on: tuple[str, ...] = ()  # plans on which calls past the limit are still accepted
+    soft: bool = False  # calls past it may still be accepted
+    soft_on: tuple[str, ...] = ()  # the plans on which it is soft, if not all
     kind: Kind = "requests"
     block_s: int = 0  # how long a breach shuts callers out, where the refusal does not say
     endpoints: str = "*"  # the names that it covers; * stands for any text
@@ -30,3 +31,6 @@ class Limit:
     zone: str = "UTC"
     reset_time: time = time()
     reset_day: int = 1  # of the month
+
+    def is_soft(self, plan: str) -> bool:
+        return self.soft or plan in self.soft_on

@@ -7,6 +7,25 @@ from collector.providers.shared.values import dig
 
 _QUOTA = "calls a minute"
 
+# Calls a minute for the common methods, by tier, as Slack's Java SDK lists them.
+_TIERS = {
+    1: "apps.connections.open rtm.connect",
+    20: """conversations.archive conversations.close conversations.create conversations.list
+        conversations.rename conversations.setPurpose conversations.setTopic emoji.list files.upload
+        pins.add pins.list pins.remove reactions.list reactions.remove reminders.add reminders.list
+        search.all search.files search.messages usergroups.list usergroups.users.list
+        usergroups.users.update users.conversations users.list""",
+    50: """bots.info chat.delete chat.scheduleMessage chat.unfurl chat.update conversations.history
+        conversations.info conversations.invite conversations.join conversations.kick
+        conversations.leave conversations.mark conversations.open conversations.replies files.delete
+        files.list reactions.add reactions.get team.info users.getPresence users.lookupByEmail
+        users.profile.set""",
+    100: """chat.postEphemeral conversations.members files.completeUploadExternal
+        files.getUploadURLExternal files.info users.info users.profile.get views.open views.publish
+        views.push views.update""",
+}
+_SIZES = {f"/{method}": size for size, methods in _TIERS.items() for method in methods.split()}
+
 
 def not_ok(response: Response) -> list[ApiError]:
     document = response.json_with(b'"error"')
@@ -28,8 +47,10 @@ PROVIDER = Provider(
         Rule("requests", codes="ratelimited", quota=_QUOTA),
         Rule("requests", status=[429], quota=_QUOTA),
     ),
-    # A method's tier is 1, 20, 50 or 100 calls a minute, and can differ from app to app.
-    limits=(Limit(quota=_QUOTA, window_s=60, per_endpoint=True),),
+    # Slack lets bursts pass a tier.
+    limits=(
+        Limit(quota=_QUOTA, window_s=60, size_by_endpoint=_SIZES, per_endpoint=True, soft=True),
+    ),
     tips={
         "requests": "Each method has its own limit for the app and workspace, and a channel takes"
         " about one message a second. Slow that method down, and obey Retry-After.",

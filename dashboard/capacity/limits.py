@@ -68,7 +68,7 @@ class Trial:
         published = next((x for x in gauge.api.provider.limits if x.quota == gauge.quota), None)
         if published and published.size_by_plan:
             size = size_of(published, plan, None)
-        return Size(size or self.outlook.size or inf, bool(published and plan in published.soft_on))
+        return Size(size or self.outlook.size or inf, bool(published and published.is_soft(plan)))
 
 
 def facts_of(api: Api) -> PlanFacts:

@@ -90,7 +90,7 @@ class Gauge:
     @property
     def soft(self) -> bool:
         limit = self.limit or self.also_counted
-        return limit is not None and self.api.plan in limit.soft_on
+        return limit is not None and limit.is_soft(self.api.plan)
 
     @property
     def advice(self) -> Advice:

@@ -182,7 +182,7 @@ def _counted(
         level = Level(state="unknown", limit=size)
         if count is not None:
             reset_at = window_at(limit, now)[1]
-            level = counted_level(count, size, reset_at, soft=api.plan in limit.soft_on)
+            level = counted_level(count, size, reset_at, soft=limit.is_soft(api.plan))
         gauges.append(
             Gauge(
                 api=api,

@@ -126,3 +126,14 @@ def test_a_one_second_spike_shows_in_a_months_chart():
     month = make_period(T0 - 29 * 86400, T0 + 99, UTC)
     assert peak_series(Names(api), gauge, month)[-1].used == 9
     assert peak_shares([gauge], month.start, month.end) == {gauge: 0.9}
+
+
+def test_slacks_methods_are_counted_against_their_tiers_until_one_refuses():
+    api = add_api("slack", "https://slack.com/api")
+    record(api, *[call(api, "/users.list")] * 21, call(api, "/users.info", method="POST"))
+    assert levels(api, T0 + 1) == [
+        ("GET /users.list: calls a minute", 0, "near"),
+        ("POST /users.info: calls a minute", 99, "ok"),
+    ]
+    record(api, call(api, "/users.list", 429, {"Retry-After": "30"}, at=T0 + 2))
+    assert levels(api, T0 + 3)[0] == ("GET /users.list: calls a minute", 0, "exhausted")
