@@ -33,12 +33,18 @@ class Sighting:
 
 class Sightings(dict[str, Sighting]):
     def see(self, name: str, at: float, cap: Cap, **fields: Any) -> None:
-        if (seen := self.get(name)) is None:
+        if not self.see_again(name, at):
             self[name] = Sighting(at, at, cap, fields)
-        elif at > seen.last_at:
+
+    def see_again(self, name: str, at: float) -> bool:
+        """False if the name is new. It spares a busy loop from working out the fields."""
+        if (seen := self.get(name)) is None:
+            return False
+        if at > seen.last_at:
             seen.last_at = at
         elif at < seen.first_at:
             seen.first_at = at
+        return True
 
 
 def known_rows(model: type[Row], api: Api, names: Iterable[str]) -> dict[str, Row]:

@@ -18,7 +18,8 @@ NO_CREDENTIAL = "no credential"
 def resolve_clients(api: Api, calls: Sequence[Call]) -> dict[str, Client]:
     sightings = Sightings()
     for call in calls:
-        sightings.see(call.client, call.started_at, CLIENTS, named=call.client_named)
+        if not sightings.see_again(call.client, call.started_at):
+            sightings.see(call.client, call.started_at, CLIENTS, named=call.client_named)
     return admit_or_fold(Client, api, sightings)
 
 
@@ -30,7 +31,8 @@ def resolve_accounts(api: Api, calls: Sequence[Call]) -> dict[str, Account]:
     """By name: the account of each call, and of each reading that has one of its own."""
     sightings = Sightings()
     for call in calls:
-        sightings.see(account_name(call), call.started_at, ACCOUNTS)
+        if not sightings.see_again(name := account_name(call), call.started_at):
+            sightings.see(name, call.started_at, ACCOUNTS)
         for reading in call.readings:
             if reading.account:
                 sightings.see(reading.account, call.started_at, ACCOUNTS)

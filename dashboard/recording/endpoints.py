@@ -31,9 +31,13 @@ class Namer:
         self._openapi = _compile(tuple(templates[Route.Source.OPENAPI]))
         self._learned = _compile_learned(tuple(templates[Route.Source.LEARNED]))
 
+    def needs_path(self, known: str | None) -> bool:
+        """Whether anything could overrule the reader's name."""
+        return not known or (self._has_own and _is_route(known))
+
     def name(self, method: str, path: str, known: str | None) -> tuple[str, bool]:
         """The endpoint's name, and whether it is inferred. `known` is the reader's name for it."""
-        if known and not (self._has_own and _is_route(known)):
+        if known and not self.needs_path(known):
             return known, False
         if name := self._rules.match(method, path) or self._openapi.match(method, path) or known:
             return name, False
@@ -42,22 +46,27 @@ class Namer:
 
 
 def resolve_endpoints(api: Api, calls: Sequence[Call]) -> list[Endpoint]:
-    keys = [(call.method, call.path, call.endpoint) for call in calls]
+    namer = Namer(api)
+    keys = [  # with no path, an endpoint's calls are named once for all
+        (call.method, call.path if namer.needs_path(call.endpoint) else "", call.endpoint)
+        for call in calls
+    ]
     found = dict.fromkeys(key for key, call in zip(keys, calls, strict=True) if call.status != 404)
     for lesson in range(MAX_LESSONS + 1):
-        namer = Namer(api)
         names = {key: namer.name(*key) for key in set(keys)}
         inferred = list(dict.fromkeys(names[key][0] for key in found if names[key][1]))
         if lesson == MAX_LESSONS or not _learn(api, inferred):
             break
+        namer = Namer(api)
 
     found_names = {names[key][0] for key in found}
     sightings = Sightings()
     for key, call in zip(keys, calls, strict=True):
         name, is_inferred = names[key]
-        is_found = name in found_names or not is_inferred
-        cap = ENDPOINTS if is_found else NEVER_FOUND
-        sightings.see(name, call.started_at, cap, inferred=is_inferred, found=is_found)
+        if not sightings.see_again(name, call.started_at):
+            is_found = name in found_names or not is_inferred
+            cap = ENDPOINTS if is_found else NEVER_FOUND
+            sightings.see(name, call.started_at, cap, inferred=is_inferred, found=is_found)
     rows = admit_or_fold(Endpoint, api, sightings)
     now_found = [rows[name].pk for name in found_names if not rows[name].found]
     Endpoint.objects.filter(pk__in=now_found).update(found=True)

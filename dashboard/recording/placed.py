@@ -1,6 +1,7 @@
 """A call, with the rows that it belongs to."""
 
 from collections.abc import Sequence
+from functools import lru_cache
 
 from django.db.models import Q
 from msgspec import Struct
@@ -48,6 +49,7 @@ def share_used(reading: Reading) -> float | None:
     return max(0, reading.limit - reading.remaining) / reading.limit if reading.limit else None
 
 
+@lru_cache(maxsize=QUOTAS.size)
 def quota_name(
     quota: str, scope: str, account_id: int | None, endpoint_id: int | None, route: str, basis: str
 ) -> str:
@@ -105,6 +107,8 @@ def _see_quota(
     endpoint_id = endpoint.id if by_endpoint else None
     route = (reading.per_endpoint and call.endpoint) or ""
     name = quota_name(reading.quota, reading.scope, account.id, endpoint_id, route, "reported")
+    if sightings.see_again(name, call.started_at):
+        return name
     sightings.see(
         name,
         call.started_at,

@@ -130,6 +130,8 @@ class Rollup:
 
 
 def _join_known(join: Callable[[Sequence[Any]], Any], values: Sequence[Any]) -> Any:
-    if None in values:
-        values = [value for value in values if value is not None]
-    return join(values) if values else None
+    try:
+        return join(values)
+    except TypeError:  # some are None, which is quicker to run into than to look for
+        known = [value for value in values if value is not None]
+        return join(known) if known else None

@@ -26,7 +26,7 @@ from tests.bench.workload import (
 
 PROXY_RATE = int(os.environ.get("QUOTAMARK_BENCH_PROXY_RATE", "6000"))  # calls a second, at most
 TIMES_THE_PROXY = 4
-SPOOLED_S = 30
+SPOOLED_S = 60
 FLUSH_S = 0.25
 PRUNED = 100_000
 LONGEST_WRITE_S = 1  # half of the time that a response has to reach the page
