@@ -24,7 +24,12 @@ _TIERS = {
         files.getUploadURLExternal files.info users.info users.profile.get views.open views.publish
         views.push views.update""",
 }
-_SIZES = {f"/{method}": size for size, methods in _TIERS.items() for method in methods.split()}
+_SIZES = {
+    f"{verb} /{method}": size
+    for size, methods in _TIERS.items()
+    for method in methods.split()
+    for verb in ("GET", "POST")
+}
 
 
 def not_ok(response: Response) -> list[ApiError]:
@@ -39,6 +44,7 @@ PROVIDER = Provider(
     hosts=("hooks.slack.com", "www.slack.com"),
     marks=("x-slack-req-id",),
     docs_url="https://api.slack.com/docs/rate-limits",
+    templates=tuple(_SIZES),
     literal_paths=r"(?:/api)?/[a-z][A-Za-z]*(?:\.[A-Za-z][A-Za-z0-9]*)+",
     secret_paths=(r"/(?:services|workflows|triggers|commands|actions)/(?P<token>.+)",),
     body_paths="",
