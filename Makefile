@@ -1,6 +1,6 @@
 PYTHON ?= python3
 
-.PHONY: run demo test bench
+.PHONY: run demo test faults bench screenshots pins
 
 run: .venv/ready
 	.venv/bin/quotamark serve $(ARGS)
@@ -11,9 +11,22 @@ demo: .venv/ready
 test: .venv-test/ready
 	.venv-test/bin/ruff check
 	.venv-test/bin/ruff format --check
-	.venv-test/bin/mypy
+	QUOTAMARK_DATA_DIR=.mypy_cache/data .venv-test/bin/mypy
+	.venv-test/bin/mypy --config-file= --strict --ignore-missing-imports --package quotamark_hook
 	.venv-test/bin/lint-imports
-	.venv-test/bin/pytest --numprocesses auto --dist worksteal $(ARGS)
+	.venv-test/bin/pytest --numprocesses auto --dist worksteal -m 'not faults' $(ARGS)
+
+faults: .venv-test/ready
+	.venv-test/bin/pytest --numprocesses 2 --dist worksteal -m faults tests/faults $(ARGS)
+
+screenshots: .venv-test/ready
+	.venv-test/bin/python -m tests.screenshots
+
+pins:
+	$(PYTHON) -m venv --clear .venv-pins
+	.venv-pins/bin/pip install --quiet --no-compile --editable '.[test]'
+	.venv-pins/bin/pip freeze --exclude-editable > constraints.txt
+	rm -r .venv-pins
 
 bench: .venv-test/ready .venv-mitmproxy/ready
 	MITMDUMP=.venv-mitmproxy/bin/mitmdump .venv-test/bin/python -m tests.bench $(ARGS)
@@ -24,10 +37,10 @@ bench: .venv-test/ready .venv-mitmproxy/ready
 	$(@D)/bin/pip install --quiet mitmproxy
 	@touch $@
 
-.venv/ready: EXTRAS =
-.venv-test/ready: EXTRAS = [test]
+.venv/ready: PACKAGES = --editable .
+.venv-test/ready: PACKAGES = --editable '.[test]' --editable collector/hook
 .venv/ready .venv-test/ready: pyproject.toml constraints.txt
 	@$(PYTHON) -c 'import sys; sys.exit("quotamark needs Python 3.11 or later: make PYTHON=python3.12" if sys.version_info < (3, 11) else 0)'
 	$(PYTHON) -m venv $(@D)
-	$(@D)/bin/pip install --quiet --no-compile --constraint constraints.txt --editable '.$(EXTRAS)'
+	$(@D)/bin/pip install --quiet --no-compile --constraint constraints.txt $(PACKAGES)
 	@touch $@
