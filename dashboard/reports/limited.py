@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from dataclasses import dataclass
+from functools import cache
 from typing import cast
 
 from django.db.models import Q, Sum
@@ -46,8 +47,9 @@ def limited_within(names: ReportNames, only: Only, span: Span, now: float) -> li
     incidents = Incident.objects.filter(reaching, api=names.api, started_at__lt=end)
     runs = narrowed(RefusalRun.objects.filter(incident__in=incidents), only)
     refusals: dict[int, Counter[Caller]] = defaultdict(Counter)
+    shown = cache(names.shown)
     for incident_id, *ids, count in runs.values_list("incident", *SORTS).annotate(Sum("refusals")):
-        refusals[incident_id][tuple(map(names.shown, SORTS, ids))] += int(count)
+        refusals[incident_id][tuple(map(shown, SORTS, ids))] += int(count)
     return [
         Limited(
             names.api.slug,

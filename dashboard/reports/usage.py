@@ -1,6 +1,7 @@
 """The rows of a usage report. The page, the command and the JSON API all come here."""
 
 import time
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import tzinfo
@@ -8,7 +9,7 @@ from functools import cached_property
 
 from dashboard.analysis.period import Span, days_between
 from dashboard.analysis.report_ranges import clipped, day_at, length_s, period_before, span_of
-from dashboard.reports.limited import Limited, limited_within
+from dashboard.reports.limited import Caller, Limited, limited_within
 from dashboard.reports.lines import FIGURES, Line, Row, grouped
 from dashboard.reports.names import SORTS, Filters, ReportNames
 from dashboard.reports.peaks import CountedPeaks
@@ -106,12 +107,17 @@ class Source:
                     yield Line(names, *covered, counted_before=totals.calls)
             for owner, share in peaks.within(span):
                 yield Line(where | owner, *covered, Totals(peak=share))
-            for incident in self.incidents:
-                for limited in clipped([incident.span], span):
-                    for caller in incident.refusals:
-                        names = where | dict(zip(SORTS, caller, strict=True))
-                        yield Line(names, *covered, limited={limited})
+            for caller, limited in self._limited(span).items():
+                yield Line(where | dict(zip(SORTS, caller, strict=True)), *covered, limited=limited)
             last = span, usage
+
+    def _limited(self, span: Span) -> dict[Caller, set[Span]]:
+        spans: dict[Caller, set[Span]] = defaultdict(set)
+        for incident in self.incidents:
+            for limited in clipped([incident.span], span):
+                for caller in incident.refusals:
+                    spans[caller].add(limited)
+        return spans
 
     def _usage(
         self, span: Span, sorts: Sequence[str], latency: bool
