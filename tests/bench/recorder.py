@@ -76,8 +76,8 @@ def drain_a_backlog(folder, url):
         spool.put(batch)
     reader = SpoolReader(Path(folder))
     began, began_own = time.perf_counter(), _processor_s()
-    while drain(reader, now):
-        watch(now)
+    while drain(reader, at := now + time.perf_counter() - began):
+        watch(at)
     took, took_own = time.perf_counter() - began, _processor_s() - began_own
     assert StoredCall.objects.count() == count
     return count / took, count / took_own
