@@ -13,7 +13,7 @@ from pathlib import Path
 
 from tests.support.proxy import direct_environment, eventually
 
-LOAD_CORE, PROXY_CORE = sorted(os.sched_getaffinity(0))[:2]
+LOAD_CORE, PROXY_CORE = 0, 1
 CONNECTIONS = 64
 BODY = "[" + ",".join(f'{{"id":{n}}}' for n in range(100)) + "]"
 HEADERS = {

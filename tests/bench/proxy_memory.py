@@ -5,7 +5,6 @@ Run from the checkout: python -m tests.bench.proxy_memory
 
 import gzip
 import random
-import re
 import sys
 import tempfile
 import time
@@ -13,6 +12,7 @@ from pathlib import Path
 
 import brotli
 
+from tests.bench.load import memory_mb
 from tests.support.proxy import RunningProxy
 from tests.support.wire import OK, ScriptedServer, chunk
 
@@ -21,11 +21,6 @@ BODY_MB = 1024
 TARGET_MB = 50
 STALL_S = 2  # the receiver waits this long first, so a proxy without back-pressure would swell
 BLOCK = random.Random(0).randbytes(MB // 2).hex().encode()
-
-
-def memory_mb(proxy, field):
-    status = Path(f"/proc/{proxy.process.pid}/status").read_text()
-    return int(re.search(rf"{field}:\s+(\d+) kB", status)[1]) / 1024
 
 
 def send_body(peer, blocks):
@@ -75,11 +70,11 @@ def measure(transfer, blocks, *options):
     with tempfile.TemporaryDirectory() as folder, RunningProxy(Path(folder)) as proxy:
         with ScriptedServer() as api:
             proxy.ask(f"/{proxy.watch(api.url)}/warm-up")
-        before_mb = memory_mb(proxy, "VmRSS")
+        before_mb = memory_mb(proxy.process.pid, "VmRSS")
         slug, received = transfer(proxy, blocks, *options)
         assert received == sum(map(len, blocks))
         proxy.calls(slug)
-        return before_mb, memory_mb(proxy, "VmHWM") - before_mb
+        return before_mb, memory_mb(proxy.process.pid, "VmHWM") - before_mb
 
 
 def main():

@@ -74,6 +74,7 @@ def measure():
     pipe, theirs = multiprocessing.Pipe()
     holder = multiprocessing.Process(target=hold_streams, args=[theirs], daemon=True)
     holder.start()
+    theirs.close()  # so that a holder that dies ends the wait for it
     alone, beside = [], []
     with load.nginx_api() as api_url, our_proxy() as proxy:
         url, slug = f"{proxy.url}/{proxy.watch(api_url)}", proxy.watch(pipe.recv())
