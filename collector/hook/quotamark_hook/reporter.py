@@ -46,19 +46,21 @@ class Reporter:
                 threading.Thread(target=run, name="quotamark-hook", daemon=True).start()
             self._started = True
 
-    def begin(self, method: str, url: str, headers: Pairs, body: object) -> Watch | None:
-        if url.startswith(self._own_url):  # such as an exporter's spans
-            return None
+    def begin(self, method: str, url: str, headers: Pairs, body: object) -> Watch:
+        watch = Watch(method, url, headers, body)
+        self.open(watch)
+        return watch
+
+    def open(self, watch: Watch) -> None:
+        watch.report = self._take
         if not self._called:
             self._called = True
             self.start()
             self._on_first_call()
-        if len(self._open) >= MAX_OPEN_CALLS:
-            self._sender.drop(url)
-            return None
-        watch = Watch(self._take, method, url, headers, body)
-        self._open[watch] = True
-        return watch
+        if len(self._open) < MAX_OPEN_CALLS:
+            self._open[watch] = True
+        else:
+            self._sender.drop(watch.url)
 
     def ask_to_flush(self) -> FlushRequest | None:
         """None where waiting would be of no use."""
@@ -102,11 +104,14 @@ class Reporter:
         self._ended_bytes, self._woken = 0, False
         for _ in range(len(self._ended)):
             watch = self._ended.popleft()
+            url = watch.url
+            if url.startswith(self._own_url):  # such as an exporter's spans
+                continue
             line = describe(watch)
             if line is None:
-                self._sender.drop(watch.url)
+                self._sender.drop(url)
             elif line:
-                self._sender.add(watch.url, line)
+                self._sender.add(url, line)
             # Taking turns with busy threads is slow, so it stops when calls pile up or at the end.
             if time.perf_counter() - now > TURN_S and not (everything or self._woken):
                 time.sleep(0)

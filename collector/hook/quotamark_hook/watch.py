@@ -52,16 +52,15 @@ class Watch:
     sent = True
     due_at: float | None = None  # when it is reported as it stands, on the clock of `began_at`
 
-    def __init__(
-        self, report: Callable[[Watch], None], method: str, url: str, headers: Pairs, body: object
-    ) -> None:
+    report: Callable[[Watch], None]
+
+    def __init__(self, method: str, url: str, headers: Pairs, body: object) -> None:
         self.started_at = time.time()
         self.began_at = time.perf_counter()
         self.method = method
         self.url = url
         self.request_headers = headers
-        self._report = report
-        if body is not None and isinstance(body, (bytes, bytearray, str)):  # never a stream
+        if isinstance(body, (bytes, bytearray, str)):  # never a stream
             self.request_body = keep(b"", body)
 
     def __reduce__(self) -> tuple[type, tuple[()]]:
@@ -93,7 +92,7 @@ class Watch:
             try:
                 if error is not None:
                     self._fail(error)
-                self._report(self)
+                self.report(self)
             except Exception as fault:
                 log_fault(fault)
 
@@ -102,7 +101,7 @@ class Watch:
             self.fault = None if self.status else HUNG_UP
             return
         # Each library has its own classes, but they are named alike and wrap the same causes.
-        causes = [error]
+        causes: list[BaseException] = [error]
         while len(causes) < _CAUSES_DEEP and causes[-1].__cause__:
             causes.append(causes[-1].__cause__)
         names = " ".join(type(cause).__name__ for cause in causes)

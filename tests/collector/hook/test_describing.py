@@ -53,9 +53,7 @@ def whole(body):
 
 
 def in_python(seen):
-    watch = Watch(
-        None, seen.method, seen.url, seen.request_headers.items(), whole(seen.request_body)
-    )
+    watch = Watch(seen.method, seen.url, seen.request_headers.items(), whole(seen.request_body))
     if seen.status:
         watch.respond(seen.status, seen.response_headers.items())
     watch.see(whole(seen.response_body))

@@ -38,12 +38,12 @@ _encode = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
 @guarded
 def describe(watch: Watch) -> bytes | None:
     """Empty for a call that is known to have gone through quotamark's proxy."""
-    method, status = watch.method, watch.status
-    url, token, secrets, has_key = scrub_url(watch.url)
+    method, whole_url, status = watch.method, watch.url, watch.status
+    url, token, secrets, has_key = scrub_url(whole_url)
     request_headers, credential = _read_request_headers(tuple(watch.request_headers))
     if has_key or "x-quotamark-key" in request_headers:
         return b""
-    query = watch.url.partition("?")[2].partition("#")[0]
+    query = whole_url.partition("?")[2].partition("#")[0]
     credential = token or credential or find_credential({}, query)
     headers = _fold_response(watch.response_headers)
     graphql = is_graphql_path(method, url)

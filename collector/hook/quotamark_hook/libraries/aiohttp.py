@@ -88,9 +88,8 @@ def _begin(request: Any) -> Watch | None:
         return None
     body = getattr(request.body, "_value", request.body)
     watch = reporter.begin(request.method, str(request.url), tuple(request.headers.items()), body)
-    if watch:
-        watch.sent = False
-        setattr(request, MARK, watch)
+    watch.sent = False
+    setattr(request, MARK, watch)
     return watch
 
 

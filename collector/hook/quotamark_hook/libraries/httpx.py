@@ -62,8 +62,10 @@ def patch(httpx: ModuleType) -> None:
 @guarded
 def _begin(client: Any, request: Any) -> Watch | None:
     reporter = WATCHERS.of(client)
+    if not reporter:
+        return None
     body = getattr(request, "_content", None)
-    return reporter and reporter.begin(request.method, str(request.url), request.headers.raw, body)
+    return reporter.begin(request.method, str(request.url), request.headers.raw, body)
 
 
 @guarded

@@ -2,56 +2,93 @@
 
 from __future__ import annotations
 
-import functools
 import importlib
 import threading
 from contextlib import suppress
+from time import perf_counter, time
 from types import ModuleType
 from typing import Any
 
 from quotamark_hook.guard import log_fault
 from quotamark_hook.libraries.patching import MARK, WATCHERS, Tap, replace
-from quotamark_hook.reporter import Reporter
-from quotamark_hook.watch import MAX_HEAD_BYTES, Watch
+from quotamark_hook.watch import MAX_HEAD_BYTES, MAX_READING_S, MAX_WHOLE_BYTES, Pairs, Watch, keep
 
 _DEFAULT_PORTS = {"http": 80, "https": 443}
 
 
-class _Send:
-    """One `Session.send`."""
+class _Attempt(Watch):
+    """Made without running any Python. Its URL and headers are worked out when asked for."""
 
-    __slots__ = ("buffered", "reporter", "streams")
+    __init__ = object.__init__
+    address: tuple[str, str, int | None, str]  # scheme, host, port and target
+    sent_headers: dict[str, tuple[str, Any]]
 
-    def __init__(self, reporter: Reporter, streams: bool) -> None:
-        self.reporter = reporter
-        self.streams = streams
-        self.buffered: Watch | None = None  # a success whose body requests is about to read whole
+    @property
+    def url(self) -> str:  # type: ignore[override]
+        scheme, host, port, target = self.address
+        if not target.startswith("/"):  # it goes through an outbound proxy, and is whole
+            return target
+        host = f"[{host}]" if ":" in host else host
+        host += "" if port in (None, _DEFAULT_PORTS.get(scheme)) else f":{port}"
+        return f"{scheme}://{host}{target}"
+
+    @property
+    def request_headers(self) -> Pairs:  # type: ignore[override]
+        return self.sent_headers.values()
 
 
 class _Thread(threading.local):
-    send: _Send | None = None
+    # Of the `Session.send` that runs: its reporter, whether it streams, and any success whose
+    # body it is about to read whole.
+    send: list[Any] | None = None
 
 
 _thread = _Thread()
 
 
 def patch(requests: ModuleType) -> None:
-    """The usual call has a short way through here, as each function called costs it time."""
+    """The usual call is handled in line, since every function that runs adds to its time."""
     urllib3 = importlib.import_module("urllib3")
 
     @replace(urllib3.HTTPConnectionPool, "_make_request")
     def _(original: Any) -> Any:
         def make_request(*args: Any, **options: Any) -> Any:
             send = _thread.send
-            watch = send and _begin(send.reporter, args, options)
-            if not send or not watch:
+            if send is None:
+                return original(*args, **options)
+            watch = _Attempt()
+            try:
+                pool, body, headers = args[0], options["body"], options["headers"]
+                watch.started_at, watch.began_at, watch.method = time(), perf_counter(), args[2]
+                watch.address = pool.scheme, pool.host, pool.port, args[3]
+                store = getattr(headers, "_store", None)
+                watch.sent_headers = dict(
+                    store or {name: (name, headers[name]) for name in headers}
+                )
+                if body is not None and isinstance(body, (bytes, bytearray, str)):
+                    watch.request_body = keep(b"", body)
+                send[0].open(watch)
+            except Exception as fault:
+                log_fault(fault)
+                send = None
+            if send is None:
                 return original(*args, **options)
             try:
                 response = original(*args, **options)
             except BaseException as error:
                 watch.end(error)
                 raise
-            _respond(send, watch, response)
+            try:
+                # Before version 2, urllib3 has the standard library's response here.
+                inner = getattr(response, "_original_response", None) or response
+                watch.respond(inner.status, inner.msg._headers)
+                if inner.status < 300 and not send[1] and send[2] is None:
+                    watch.due_at, send[2] = watch.began_at + MAX_READING_S, watch
+                else:
+                    setattr(inner, MARK, watch)
+            except Exception as fault:
+                log_fault(fault)
+                watch.end()
             return response
 
         return make_request
@@ -73,6 +110,9 @@ def patch(requests: ModuleType) -> None:
     def _(original: Any) -> Any:
         def iter_content(response: Any, *args: Any, **options: Any) -> Any:
             chunks = original(response, *args, **options)
+            send = _thread.send
+            if send and send[2] and send[2].total_s is None:
+                return chunks
             watch = _watch_of(getattr(response, "raw", None))
             return Tap(chunks, watch) if watch and watch.total_s is None else chunks
 
@@ -81,59 +121,25 @@ def patch(requests: ModuleType) -> None:
     @replace(requests.Session, "send")
     def _(original: Any) -> Any:
         def send(session: Any, *args: Any, **options: Any) -> Any:
-            reporter = WATCHERS.of(session)
-            own = reporter and _Send(reporter, options.get("stream", True))
+            reporter = WATCHERS.of(session) if WATCHERS.by_session else WATCHERS.of_all
+            own: Any = reporter and [reporter, options.get("stream", True), None]
             outer, _thread.send = _thread.send, own
             try:
                 response = original(session, *args, **options)
             except BaseException as error:
-                if own and own.buffered:
-                    own.buffered.end(error if _broke_the_body(error) else None)
+                if own and own[2]:
+                    own[2].end(error if _broke_the_body(error) else None)
                 raise
             finally:
                 _thread.send = outer
-            if own and own.buffered:
-                own.buffered.see(getattr(response, "_content", None) or b"")
-                own.buffered.end()
+            if own and own[2]:
+                body = getattr(response, "_content", None)
+                if type(body) is bytes:
+                    own[2].response_body = body if len(body) <= MAX_WHOLE_BYTES else keep(b"", body)
+                own[2].end()
             return response
 
         return send
-
-
-def _begin(reporter: Reporter, args: tuple[Any, ...], options: dict[str, Any]) -> Watch | None:
-    try:
-        pool, _, method, url = args[:4]
-        if url[0] == "/":  # else it goes through an outbound proxy, and is whole
-            url = _origin(pool.scheme, pool.host, pool.port) + url
-        headers = options["headers"]
-        pairs = tuple(headers._store.values() if hasattr(headers, "_store") else headers.items())
-        return reporter.begin(method, url, pairs, options.get("body"))
-    except Exception as fault:
-        log_fault(fault)
-        return None
-
-
-@functools.lru_cache(maxsize=256)
-def _origin(scheme: str, host: str, port: int | None) -> str:
-    host = f"[{host}]" if ":" in host else host
-    return f"{scheme}://{host}" + ("" if port in (None, _DEFAULT_PORTS.get(scheme)) else f":{port}")
-
-
-def _respond(send: _Send, watch: Watch, response: Any) -> None:
-    try:
-        # Before version 2, urllib3 gives the standard library's response here and wraps it later.
-        inner = getattr(response, "_original_response", None) or response
-        watch.respond(inner.status, inner.msg._headers)
-        if inner.status < 300 and not send.streams:
-            if send.buffered:  # a hook of the program's has sent another request
-                send.buffered.end()
-            send.buffered = watch
-            watch.begin_reading()
-        else:
-            setattr(inner, MARK, watch)
-    except Exception as fault:
-        log_fault(fault)
-        watch.end()
 
 
 def _broke_the_body(error: BaseException) -> bool:
