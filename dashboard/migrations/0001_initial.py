@@ -403,6 +403,7 @@ class Migration(migrations.Migration):
                 ("dropped", models.BigIntegerField(default=0)),
                 ("dropped_at", models.FloatField(null=True)),
                 ("in_flight", models.IntegerField(default=0)),
+                ("ended", models.BooleanField(default=False)),
                 (
                     "api",
                     models.ForeignKey(
