@@ -91,4 +91,4 @@ class Batch(Struct, frozen=True, array_like=True, kw_only=True):
     calls: tuple[Call, ...] = ()
     dropped: dict[str, int] = {}  # by slug: calls forwarded but not recorded
     in_flight: dict[str, int] = {}  # by slug: calls begun and not over at `end`
-    last: bool = False  # its sender has ended, or sends only calls: silence now is no fault
+    last: bool = False  # its sender has ended, so silence now is no gap

@@ -123,7 +123,6 @@ class Intake:
                 end=end,
                 covered=() if is_sampled else tuple(sorted(exporter.slugs)),
                 calls=tuple(calls),
-                last=True,
             )
 
     def _spool(self, batches: Sequence[Batch]) -> None:

@@ -36,7 +36,8 @@ def _count(names: Names, limit: Limit, start: float, end: float, now: float) -> 
     api = names.api
     grain = counting_grain(limit)
     read = Quota.objects.filter(api=api, quota=limit.quota, counted=False)
-    reported = set(read.values_list("account", flat=True).distinct())
+    # A window by the clock is at most polled now and then, so it is counted in between.
+    reported = set(read.values_list("account", flat=True).distinct()) if limit.sliding else set()
     if reported or grain != MINUTE:  # else the calls before the start are counted already
         start = floor_to(start, grain)
 

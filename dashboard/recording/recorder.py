@@ -67,9 +67,11 @@ def _extend_coverage(batch: Batch, api_ids: dict[str, int]) -> None:
     mine = Coverage.objects.filter(sender=batch.sender)
     continued = mine.filter(api__in=covered, end=batch.start)
     begun = covered - set(continued.values_list("api", flat=True))
-    continued.update(end=batch.end, in_flight=0)
+    continued.update(end=batch.end, in_flight=0, ended=batch.last)
     Coverage.objects.bulk_create(
-        Coverage(api_id=api_id, sender=batch.sender, start=batch.start, end=batch.end)
+        Coverage(
+            api_id=api_id, sender=batch.sender, start=batch.start, end=batch.end, ended=batch.last
+        )
         for api_id in begun
     )
     for slug in (batch.dropped.keys() | batch.in_flight.keys()) & api_ids.keys():

@@ -15,9 +15,16 @@ def gaps_between(api: Api, start: float, end: float, now: float) -> list[Span]:
 
 
 def gaps_in_all(apis: Sequence[Api], start: float, end: float, now: float) -> list[Span]:
-    """The times when none of the APIs was covered."""
+    """The times when none of the APIs was covered, but for those after a job had ended."""
     spans = Coverage.objects.filter(api__in=apis, end__gte=start, start__lte=end)
-    return find_gaps(spans.values_list("start", "end"), start, min(end, now), SILENT_S)
+    rows = list(spans.values_list("start", "end", "ended"))
+    gaps = find_gaps([row[:2] for row in rows], start, min(end, now), SILENT_S)
+    job_ends = {row_end for _, row_end, ended in rows if ended}
+    if gaps and gaps[0][0] == start:
+        before = Coverage.objects.filter(api__in=apis, end__lt=start).order_by("-end")
+        if before.values_list("ended", flat=True).first():
+            job_ends.add(start)
+    return [gap for gap in gaps if gap[0] not in job_ends]
 
 
 def is_covered(api: Api, now: float) -> bool:

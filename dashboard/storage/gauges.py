@@ -7,6 +7,7 @@ from dataclasses import replace
 from django.db.models import Q
 
 from collector.limit import Limit
+from collector.reading.credentials import unknown_account
 from dashboard.analysis.counting import size_of, window_at
 from dashboard.analysis.gauge import Latest, Level, counted_level, reported_level
 from dashboard.analysis.grains import DAY, HOUR, MINUTE, QUARTER, ceil_to
@@ -18,6 +19,7 @@ from dashboard.storage.forecasts import add_forecasts, add_recent_peaks
 from dashboard.storage.gauge import Gauge, calls_under
 from dashboard.storage.limits import limits_of
 from dashboard.storage.models import Quota, QuotaPeak
+from dashboard.storage.models.ingest import SpanFeed
 from dashboard.storage.refusals import apply_refusals
 from dashboard.storage.usage import usage_total
 from dashboard.storage.windows import windows_between
@@ -171,6 +173,8 @@ def _counted(
             groups[row.quota, _owner(names, row)].append(row)
     used = {quota: used_now(names, limits[quota], now) for quota in {quota for quota, _ in groups}}
     watching = bool(groups) and is_covered(api, now)
+    feeds = SpanFeed.objects.filter(api=api).exclude(sampled_at=None) if groups else []
+    sampled_at = {unknown_account(feed.client): feed.sampled_at or 0 for feed in feeds}
     gauges = []
     for (quota, owner), members in groups.items():
         limit = limits[quota]
@@ -179,6 +183,11 @@ def _counted(
         # No calls is a count of 0 only while we are looking, and the credential is still in use.
         if count is None and watching and max(row.last_at for row in members) > now - 2 * HOUR:
             count = 0
+        if any(
+            at >= window_at(limit, now)[0] and (owner.account is None or owner.account.name == name)
+            for name, at in sampled_at.items()
+        ):
+            count = None  # sampled spans miss an unknown number of calls
         level = Level(state="unknown", limit=size)
         if count is not None:
             reset_at = window_at(limit, now)[1]

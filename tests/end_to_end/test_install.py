@@ -46,6 +46,7 @@ def test_it_installs_and_serves_outside_the_checkout(tmp_path, source):
     (packages / "borrowed.pth").write_text(sysconfig.get_path("purelib"))
     where = run(python, "-c", "import dashboard; print(dashboard.__file__)", cwd=tmp_path)
     assert where.startswith(f"{packages}{os.sep}")
+    assert [path.name for path in (packages / "collector/hook").iterdir()] == ["quotamark-hook.mjs"]
 
     with Installation(tmp_path, program=[tmp_path / "venv/bin/quotamark"]) as installation:
         installation.serve().run("api", "add", "github")

@@ -24,6 +24,7 @@ class Coverage(models.Model):
     dropped = models.BigIntegerField(default=0)
     dropped_at = models.FloatField(null=True)  # when the last of them was reported
     in_flight = models.IntegerField(default=0)  # at `end`
+    ended = models.BooleanField(default=False)  # its job was over, so the quiet after it is no gap
 
     class Meta:
         indexes = [models.Index(fields=["api", "end"], name="coverage_time")]

@@ -186,3 +186,11 @@ def test_a_self_hosted_provider_is_found_by_its_headers():
         ),
     )
     assert api.provider.name == "github"
+
+
+def test_a_job_that_has_ended_is_no_gap_but_one_that_fell_silent_is():
+    api = add_api()
+    ended = batch(1, sender="first", end=T0 + 50, last=True)
+    record_batches([ended, batch(1, sender="second", start=T0 + 400, end=T0 + 500)], T0 + 500)
+    for start in (T0, T0 + 100):
+        assert gaps_between(api, start, T0 + 900, now=T0 + 900) == [(T0 + 500, T0 + 900)]

@@ -1,10 +1,12 @@
 from datetime import UTC, datetime
 
 import pytest
+from msgspec.structs import replace
 
 from dashboard.analysis.period import make_period
 from dashboard.setup.limits import LimitForm
 from dashboard.storage.aliases import Names
+from dashboard.storage.models.ingest import SpanFeed
 from dashboard.storage.quota_history import peak_series, peak_shares
 from tests.support.recording import T0, add_api, call, gauges, levels, quota_headers, record
 
@@ -137,3 +139,12 @@ def test_slacks_methods_are_counted_against_their_tiers_until_one_refuses():
     ]
     record(api, call(api, "/users.list", 429, {"Retry-After": "30"}, at=T0 + 2))
     assert levels(api, T0 + 3)[0] == ("GET /users.list: calls a minute", 0, "exhausted")
+
+
+def test_sampled_spans_leave_their_count_unknown():
+    api = add_api()
+    declare(api, "50", "day")
+    record(api, call(api), replace(call(api), account="unknown (app)", credential=None))
+    SpanFeed.objects.create(api=api, client="app", sampled_at=T0)
+    states = {str(gauge.account)[:7]: gauge.level.state for gauge in gauges(api, T0 + 1)}
+    assert states == {"unknown": "unknown", "credent": "ok"}
