@@ -14,15 +14,16 @@ ROUTES, APPLY = ("api", "routes", "shop"), ("config", "apply")
 
 # One process runs them all, as starting one takes longer than most refusals.
 EACH_LINE = f"""
-import json, signal
+import contextlib, io, json, signal
 for line in sys.stdin:
     signal.alarm({WAIT_S})
     sys.argv[1:] = json.loads(line)
     try:
-        main()
+        with contextlib.redirect_stderr(io.StringIO()) as said:
+            main()
         print(json.dumps("It was accepted."), file=answers, flush=True)
-    except SystemExit as refusal:
-        print(json.dumps(refusal.code), file=answers, flush=True)
+    except SystemExit:
+        print(json.dumps(said.getvalue()), file=answers, flush=True)
     signal.alarm(0)
 """
 
