@@ -62,10 +62,12 @@ const guarded = (run) =>
 
 /** Counts calls by host, each with one URL that lets quotamark find the API. */
 class Tally extends Map {
-  count(url, calls = 1) {
+  /** The request's headers tell its credential, which the URL may repeat. */
+  count(url, readHeaders, calls = 1) {
     let origin = url.split("/", 3).join("/");
     if (!this.has(origin) && this.size >= MAX_TALLIED_HOSTS) origin = url = "";
-    this.set(origin, { url, calls: calls + (this.get(origin)?.calls ?? 0) });
+    if (!this.has(origin)) this.set(origin, { url, headers: readHeaders(), calls: 0 });
+    this.get(origin).calls += calls;
   }
 }
 
@@ -150,7 +152,7 @@ export class Watch {
 }
 
 class Reporter {
-  open = new Set();
+  open = new Map(); // each call, with what reads its request's headers
   ended = [];
   dropped = new Tally();
   shared = new Int32Array(new SharedArrayBuffer(8));
@@ -172,11 +174,11 @@ class Reporter {
     ).unref();
   }
 
-  begin(method, url) {
+  begin(method, url, readHeaders) {
     if (!this.worker || url.startsWith(this.ownUrl)) return null; // such as an exporter's spans
-    if (this.open.size >= MAX_OPEN_CALLS) return this.dropped.count(url);
+    if (this.open.size >= MAX_OPEN_CALLS) return this.dropped.count(url, readHeaders);
     const watch = new Watch(method, url);
-    this.open.add(watch);
+    this.open.set(watch, readHeaders);
     return watch;
   }
 
@@ -191,7 +193,7 @@ class Reporter {
   take(watch) {
     this.open.delete(watch);
     if (Atomics.load(this.shared, ENDED_BYTES) > MAX_ENDED_BYTES) {
-      return this.dropped.count(watch.url);
+      return this.dropped.count(watch.url, () => watch.requestHeaders);
     }
     watch.bytes = watch.requestBody.headBytes + watch.responseBody.headBytes + CALL_BYTES;
     this.ended.push(watch);
@@ -200,8 +202,8 @@ class Reporter {
 
   passOn(flush = 0) {
     const inFlight = new Tally();
-    for (const watch of this.open) {
-      if (watch.status === null) inFlight.count(watch.url);
+    for (const [watch, readHeaders] of this.open) {
+      if (watch.status === null) inFlight.count(watch.url, readHeaders);
       else if (flush || (watch.elapsedS() - watch.headersS) * 1000 > MAX_OPEN_MS) this.take(watch);
     }
     if (flush || this.wasBusy || inFlight.size || this.ended.length || this.dropped.size) {
@@ -254,15 +256,12 @@ function watchFetch(reporter) {
   const begin = ({ request }) => {
     if (request.upgrade || request.method === "CONNECT") return;
     const { origin, path, method, headers } = request;
-    const watch = reporter.begin(
-      method,
-      path.startsWith("/") ? new URL(origin).origin + path : path,
-    );
+    const flat = Array.isArray(headers) ? headers.map(String) : splitHeaders(headers.trim());
+    const url = path.startsWith("/") ? new URL(origin).origin + path : path;
+    const watch = reporter.begin(method, url, () => flat);
     if (!watch) return;
     watches.set(request, watch);
-    watch.requestHeaders = Array.isArray(headers)
-      ? headers.map(String)
-      : splitHeaders(headers.trim());
+    watch.requestHeaders = flat;
     // Older versions have these methods, and newer ones the channels below.
     if (request.onBodySent)
       tap(request, "onBodySent", (chunk) => watch.requestBody.addChunk(chunk));
@@ -283,13 +282,18 @@ function watchFetch(reporter) {
 /** It adds no listener, since one for "error", "response" or "data" changes what Node does. */
 function watchHttp(reporter) {
   const watches = new WeakMap();
+  const headersOf = (request) =>
+    request._header
+      ? splitHeaders(request._header.trim().replace(/.*\r\n/, ""))
+      : Object.entries(request.getHeaders()).flat().map(String);
   const watchOf = (request) => {
     if (!watches.has(request)) {
       const { method, protocol, host, path } = request;
       const url = path.startsWith("/")
         ? `${protocol}//${request.getHeader("host") ?? host}${path}`
         : path;
-      watches.set(request, method === "CONNECT" ? null : reporter.begin(method, url));
+      const readHeaders = () => headersOf(request);
+      watches.set(request, method === "CONNECT" ? null : reporter.begin(method, url, readHeaders));
     }
     return watches.get(request);
   };
@@ -300,9 +304,7 @@ function watchHttp(reporter) {
     if (!["response", "upgrade", "error", "timeout", "close"].includes(event)) return;
     const watch = event === "response" ? watchOf(this) : watches.get(this);
     if (!watch) return;
-    if (!watch.requestHeaders.length && this._header) {
-      watch.requestHeaders = splitHeaders(this._header.trim().replace(/.*\r\n/, ""));
-    }
+    if (!watch.requestHeaders.length) watch.requestHeaders = headersOf(this);
     if (event === "response" || event === "upgrade") {
       watch.respond(detail.statusCode, detail.rawHeaders);
       tap(detail, "push", (chunk) =>
@@ -440,6 +442,7 @@ const MAX_CUT_DEPTH = 3;
 const MAX_TAIL_TRIES = 8;
 const MIN_SECRET_CHARS = 3;
 const MIN_EMBEDDED_CHARS = 8; // a shorter value is hidden only where it stands as a word
+const MIN_CREDENTIAL_CHARS = 12; // a shorter one, as in ?key=timezone, may be a word of the path
 const MIN_HEX_TOKEN_CHARS = 32; // shorter hex is the usual form of an id
 
 const isObject = (value) => value !== null && typeof value === "object" && !Array.isArray(value);
@@ -447,6 +450,7 @@ const isEmpty = (value) => !value || (typeof value === "object" && !Object.keys(
 const entriesOf = (value) => (isObject(value) ? Object.entries(value) : []);
 const all = (text, pattern) => text.match(pattern) ?? [];
 const unescapeForm = (text) => unescape(text.replaceAll("+", " "));
+const queryOf = (url) => partition(partition(url, "?")[1], "#")[0];
 const parseForm = (text) => Object.fromEntries(new URLSearchParams(text));
 
 function partition(text, mark) {
@@ -499,6 +503,12 @@ function withoutScheme(value) {
   return credential;
 }
 
+/** In a path or a quota's name, which must come out as the proxy's do. */
+const hideCredential = (credential, text) =>
+  credential?.length >= MIN_CREDENTIAL_CHARS ? text.replaceAll(credential, "{token}") : text;
+
+// As in ;jsessionid=…, or in a query whose ? was left out or escaped.
+const PATH_PARAMETER = /((?:[;&]|%3F|%26)[\w.-]+(?:=|%3D))[^;&/]+/gi;
 const JWT = /(?<![\w-])eyJ[\w-]{5,}\.[\w-]+(?:\.[\w-]*)*/g;
 const EMAIL =
   /(?<![\w.+%-])[\w.+%-]{1,200}?(?:@|%40)[\w-]{1,63}(?:\.[\w-]{1,63}){0,8}\.[A-Za-z]{2,}\b/g;
@@ -524,7 +534,7 @@ function isRandom(word) {
 }
 
 /** A URL that may leave the program: no password, no query, no secret in its path. */
-function scrubUrl(url) {
+function scrubUrl(url, credential) {
   const [, scheme = "", user = "", host, whole] =
     /^([^:/?#]*:\/\/)?(?:([^/?#]*)@)?([^/?#]*)([^?#]*)/.exec(url);
   const origin = (scheme + host)
@@ -542,7 +552,7 @@ function scrubUrl(url) {
     const botId = /^\d{1,20}(?::|%3A)/i.exec(token) ?? ""; // Telegram's public half names the account
     path = `${path.slice(0, start)}${botId}{token}${path.slice(end)}`;
   }
-  path = hideEmails(path.replace(/(;[\w.-]+=)[^;/]+/g, "$1{token}"))
+  path = hideEmails(hideCredential(credential, path).replace(PATH_PARAMETER, "$1{token}"))
     .split(/(\/Accounts\/AC[0-9A-Za-z]{32}\b)/) // Twilio's account looks random
     .map((piece, n) => (n % 2 ? piece : hideTokens(piece, "{id}")))
     .join("");
@@ -725,6 +735,12 @@ function* headerValues(headers) {
   }
 }
 
+function cookiesSet(responseHeaders) {
+  const folded = foldHeaders(responseHeaders, /^set-cookie$/)["set-cookie"] ?? "";
+  const values = [...folded.matchAll(/(?:^|,) ?[^=;,\s]+="?([^;,"\s]+)/g)].map((found) => found[1]);
+  return values.filter((value) => value.length >= MIN_EMBEDDED_CHARS);
+}
+
 function* formValues(text) {
   for (const pair of text.split("&")) {
     const value = pair.includes("=") ? partition(pair, "=")[1] : pair;
@@ -782,10 +798,11 @@ class Scrubber {
   }
 
   /** A count may well equal a page size that was sent, and a policy's name any short word. */
-  header(value) {
+  header(name, value) {
+    const isId = /request-?id|req-id|correlation-?id|^cf-ray$/.test(name);
     return /^\d{1,13}(?:[.,/] ?\d{1,10})*$/.test(value)
       ? value
-      : this.#hideValues(value, MIN_EMBEDDED_CHARS);
+      : this.#hideValues(value, isId ? MIN_SECRET_CHARS : MIN_EMBEDDED_CHARS);
   }
 
   #prose(text) {
@@ -1004,18 +1021,20 @@ function reduceResponse(
 /** The line that is sent. It is empty for a call known to have gone through quotamark's proxy. */
 export function describe(watch) {
   const headers = foldHeaders(watch.requestHeaders);
-  const place = scrubUrl(watch.url);
+  const query = queryOf(watch.url);
+  const sent = findCredential(headers, query);
+  const place = scrubUrl(watch.url, sent);
   if (place.hasKey || "x-quotamark-key" in headers) return "";
-  const query = partition(partition(watch.url, "?")[1], "#")[0];
-  const credential = place.token || findCredential(headers, query);
+  const credential = place.token || sent;
   const withoutCredential = (text) =>
     credential?.length >= MIN_EMBEDDED_CHARS ? text.replaceAll(credential, HIDDEN) : text;
   const requestBody = new Body(watch.requestBody, headers["content-encoding"]);
   const graphql = isGraphqlPath(watch.method, place.url);
   const request = requestParts(requestBody, headers, query, graphql);
   let made;
+  const secrets = () => [...place.secrets, ...cookiesSet(watch.responseHeaders)];
   const scrubber = () =>
-    (made ??= new Scrubber(headers, query, place.secrets, requestBody, request.model ?? ""));
+    (made ??= new Scrubber(headers, query, secrets(), requestBody, request.model ?? ""));
 
   const call = {
     started_at: watch.startedAt,
@@ -1038,11 +1057,7 @@ export function describe(watch) {
   for (const [name, whole] of Object.entries(
     foldHeaders(watch.responseHeaders, RESPONSE_HEADER),
   ).slice(0, MAX_HEADERS)) {
-    const value = whole.slice(0, MAX_HEADER_CHARS);
-    const mayEcho =
-      watch.status >= 400 &&
-      !/^(?:date|age|content-type)$|-(?:organization|project|version)/.test(name);
-    call.response_headers[name] = mayEcho ? scrubber().header(value) : withoutCredential(value);
+    call.response_headers[name] = hideCredential(sent, whole).slice(0, MAX_HEADER_CHARS);
   }
   if (watch.status) {
     const coding = foldHeaders(watch.responseHeaders, /^content-encoding$/)["content-encoding"];
@@ -1053,6 +1068,14 @@ export function describe(watch) {
       readBody,
       new Errors(scrubber),
     );
+  }
+  const failed = watch.status >= 400 || made; // a success may hold errors too
+  for (const [name, value] of Object.entries(call.response_headers)) {
+    const mayEcho =
+      failed && !/^(?:date|age|content-type)$|-(?:organization|project|version)/.test(name);
+    call.response_headers[name] = mayEcho
+      ? scrubber().header(name, value)
+      : withoutCredential(value);
   }
   return JSON.stringify(call);
 }
@@ -1069,7 +1092,11 @@ const MAX_WAITING_BYTES = 16 * 1024 ** 2;
 const MAX_ANSWER_BYTES = 256 * 1024;
 const NEVER_TAKEN = [400, 413, 415];
 
-const listed = (counts) => [...counts].map(({ url, calls }) => ({ url: scrubUrl(url).url, calls }));
+const publicUrl = guarded(
+  (url, headers) => scrubUrl(url, findCredential(foldHeaders(headers), queryOf(url))).url,
+);
+const listed = (counts) =>
+  [...counts].map(({ url, headers, calls }) => ({ url: publicUrl(url, headers) ?? "", calls }));
 
 /** Posts described calls in batches. A batch that fails is offered again under the same number. */
 class Sender {
@@ -1096,13 +1123,14 @@ class Sender {
     for (const watch of calls) {
       const line = guarded(describe)(watch);
       Atomics.sub(this.shared, ENDED_BYTES, watch.bytes);
-      if (line === undefined || this.waitingBytes > MAX_WAITING_BYTES) this.drop(watch.url);
-      else if (line) {
-        this.waiting.push({ url: watch.url, line });
-        this.waitingBytes += watch.url.length + line.length;
+      if (line === undefined || this.waitingBytes > MAX_WAITING_BYTES) {
+        this.drop(watch.url, watch.requestHeaders);
+      } else if (line) {
+        this.waiting.push(line);
+        this.waitingBytes += line.length;
       }
     }
-    for (const { url, calls } of dropped) this.drop(url, calls);
+    for (const { url, headers, calls } of dropped) this.drop(url, headers, calls);
     this.inFlight = inFlight ?? this.inFlight;
     if (flush) {
       this.flush = flush;
@@ -1110,8 +1138,8 @@ class Sender {
     }
   }
 
-  drop(url, calls) {
-    this.dropped.count(url, calls);
+  drop(url, headers, calls) {
+    this.dropped.count(url, () => headers, calls);
     this.fullAt ??= now();
   }
 
@@ -1153,7 +1181,7 @@ class Sender {
   seal(left, last) {
     let [count, bytes] = [0, 0];
     for (; count < Math.min(left, MAX_BATCH_CALLS) && bytes < MAX_BATCH_BYTES; count++) {
-      bytes += this.waiting[count].url.length + this.waiting[count].line.length;
+      bytes += this.waiting[count].length;
     }
     const calls = this.waiting.splice(0, count);
     this.waitingBytes -= bytes;
@@ -1184,7 +1212,7 @@ class Sender {
       this.apis = answer.apis;
     } else if (NEVER_TAKEN.includes(status)) {
       warn(`a batch was refused with status ${status}. ${answer?.message ?? ""}`);
-      for (const call of batch.calls) this.drop(call.url);
+      for (const line of batch.calls) this.drop(JSON.parse(line).url, []);
     } else {
       return this.fail(`${url} answered ${status}. ${answer?.message ?? ""}`.replace(/[. ]+$/, ""));
     }
@@ -1220,7 +1248,7 @@ class Sender {
         apis: this.apis,
         sent_at: now(),
       });
-      const body = `${start.slice(0, -1)},"calls":[${calls.map(({ line }) => line)}]}`;
+      const body = `${start.slice(0, -1)},"calls":[${calls}]}`;
       request.end(zlib.gzipSync(body, { level: 1 }));
     };
     request.on("socket", (socket) => socket.once(isSecure ? "secureConnect" : "connect", send));

@@ -36,7 +36,7 @@ class Reporter:
         self._ended_bytes = 0
         self._wakes: queue.SimpleQueue[FlushRequest | None] = queue.SimpleQueue()
         self._woken = False
-        self._sender = Sender(self._target, self._urls_in_flight)
+        self._sender = Sender(self._target, self._in_flight)
         self._starts = itertools.count()  # atomic, so that one thread alone is the first
         self._started = self._called = False
 
@@ -60,7 +60,7 @@ class Reporter:
         if len(self._open) < MAX_OPEN_CALLS:
             self._open[watch] = True
         else:
-            self._sender.drop(watch.url)
+            self._sender.drop(watch.url, watch.request_headers)
 
     def ask_to_flush(self) -> FlushRequest | None:
         """None where waiting would be of no use."""
@@ -75,7 +75,7 @@ class Reporter:
         if not self._open.pop(watch, False):
             return
         if self._ended_bytes > MAX_ENDED_BYTES:
-            self._sender.drop(watch.url)
+            self._sender.drop(watch.url, watch.request_headers)
             return
         self._ended.append(watch)
         self._ended_bytes += len(watch.request_body) + len(watch.response_body) + CALL_BYTES
@@ -83,8 +83,8 @@ class Reporter:
             self._woken = True
             self._wakes.put(None)
 
-    def _urls_in_flight(self) -> list[str]:
-        return [watch.url for watch in self._open.copy() if watch.status is None]
+    def _in_flight(self) -> list[Watch]:
+        return [watch for watch in self._open.copy() if watch.status is None]
 
     def _run(self) -> None:
         while True:
@@ -109,9 +109,9 @@ class Reporter:
                 continue
             line = describe(watch)
             if line is None:
-                self._sender.drop(url)
+                self._sender.drop(url, watch.request_headers)
             elif line:
-                self._sender.add(url, line)
+                self._sender.add(watch, line)
             # Taking turns with busy threads is slow, so it stops when calls pile up or at the end.
             if time.perf_counter() - now > TURN_S and not (everything or self._woken):
                 time.sleep(0)

@@ -16,8 +16,10 @@ from collections.abc import Callable, Iterable
 from contextlib import closing, suppress
 from typing import Any, NamedTuple
 
-from quotamark_hook.describing.urls import normalise_origin, scrub_url
+from quotamark_hook.describing import describe_url
+from quotamark_hook.describing.urls import normalise_origin
 from quotamark_hook.guard import guarded, log
+from quotamark_hook.watch import Pairs, Watch
 
 VERSION = "0.1.0"
 SEND_S = 1
@@ -71,26 +73,30 @@ class FlushRequest:
 class Tally(dict[str, list[Any]]):
     """Counts calls by host, each with one URL that lets quotamark find the API."""
 
-    def count(self, url: str) -> None:
+    def count(self, url: str, headers: Pairs) -> None:
+        """The headers tell the credential, which the URL may repeat."""
         origin = "/".join(url.split("/", 3)[:3])
         if origin not in self and len(self) >= MAX_TALLIED_HOSTS:
             origin = url = ""
-        self.setdefault(origin, [url, 0])[1] += 1
+        self.setdefault(origin, [url, headers, 0])[2] += 1
 
     def listed(self) -> list[dict[str, Any]]:
-        return [{"url": scrub_url(url).url, "calls": calls} for url, calls in self.values()]
+        return [
+            {"url": describe_url(url, headers) or "", "calls": calls}
+            for url, headers, calls in self.values()
+        ]
 
 
 class Batch(NamedTuple):
     heading: dict[str, Any]
-    calls: list[tuple[str, bytes]]
+    calls: list[bytes]
 
 
 class Sender:
-    def __init__(self, target: Target, urls_in_flight: Callable[[], Iterable[str]]) -> None:
+    def __init__(self, target: Target, in_flight: Callable[[], Iterable[Watch]]) -> None:
         self.awaited: FlushRequest | None = None
         self._target = target
-        self._urls_in_flight = urls_in_flight
+        self._in_flight = in_flight
         self._name = os.urandom(16).hex()
         self._number = 0
         self._start = time.time()
@@ -99,22 +105,22 @@ class Sender:
         self._flushes: queue.SimpleQueue[FlushRequest] = queue.SimpleQueue()
         self._failures = 0
 
-        self._waiting: deque[tuple[str, bytes]] = deque()
+        self._waiting: deque[bytes] = deque()
         self._added_bytes = self._sealed_bytes = 0  # each has one thread that writes it
         self._drop_lock = threading.RLock()  # guards the next two
         self._dropped = Tally()
         self._full_at: float | None = None
 
-    def add(self, url: str, line: bytes) -> None:
+    def add(self, watch: Watch, line: bytes) -> None:
         if self._added_bytes - self._sealed_bytes > MAX_WAITING_BYTES:
-            self.drop(url)
+            self.drop(watch.url, watch.request_headers)
         else:
-            self._added_bytes += len(url) + len(line)
-            self._waiting.append((url, line))
+            self._added_bytes += len(line)
+            self._waiting.append(line)
 
-    def drop(self, url: str) -> None:
+    def drop(self, url: str, headers: Pairs) -> None:
         with self._drop_lock:
-            self._dropped.count(url)
+            self._dropped.count(url, headers)
             self._full_at = self._full_at or time.time()
 
     def flush(self, request: FlushRequest) -> None:
@@ -159,11 +165,11 @@ class Sender:
                 return
 
     def _seal(self, left: int, last: bool) -> Batch:
-        calls: list[tuple[str, bytes]] = []
+        calls: list[bytes] = []
         size = 0
         while len(calls) < min(left, MAX_BATCH_CALLS) and size < MAX_BATCH_BYTES:
             calls.append(self._waiting.popleft())
-            size += sum(map(len, calls[-1]))
+            size += len(calls[-1])
         self._sealed_bytes += size
         self._number += 1
         heading = {"number": self._number, "start": self._start, "end": self._start}
@@ -172,11 +178,11 @@ class Sender:
                 now = time.time()
                 dropped, end = self._dropped, self._full_at or now
                 self._dropped, self._full_at = Tally(), None
-            if lost := sum(count for _, count in dropped.values()):
+            if lost := sum(count for *_, count in dropped.values()):
                 log.warning("quotamark: %d calls were made but could not be reported.", lost)
             in_flight = Tally()
-            for url in () if last else self._urls_in_flight():
-                in_flight.count(url)
+            for watch in () if last else self._in_flight():
+                in_flight.count(watch.url, watch.request_headers)
             counts = {"dropped": dropped.listed(), "in_flight": in_flight.listed()}
             self._start = now
             return Batch({**heading, **counts, "end": end, "last": last}, calls)
@@ -194,8 +200,8 @@ class Sender:
             return self._fail(f"{self._target.url} does not answer as a quotamark dashboard")
         if status in _NEVER_TAKEN:
             log.warning("quotamark: a batch was refused with status %d. %s", status, _say(answer))
-            for url, _ in batch.calls:
-                self.drop(url)
+            for line in batch.calls:
+                self.drop(json.loads(line)["url"], ())
         elif status != 200:
             return self._fail(f"{self._target.url} answered {status}. {_say(answer)}".strip(". "))
         self._unsent, self._failures = None, 0
@@ -216,7 +222,7 @@ class Sender:
             connection.connect()  # first, so that the time that it takes is not taken for skew
             heading = {"sender": self._name, "client": self._target.client, **batch.heading}
             heading.update(apis=self._apis, sent_at=time.time())
-            calls = b",".join(line for _, line in batch.calls)
+            calls = b",".join(batch.calls)
             body = b'%b,"calls":[%b]}' % (json.dumps(heading).encode()[:-1], calls)
             headers = {
                 "Authorization": f"Bearer {self._target.key}",

@@ -215,6 +215,65 @@ def test_no_secret_is_sent_and_nothing_that_is_read_is_lost(describe):
     assert read("long query").endpoint == "mutation Add"
 
 
+LONG_KEY = f"{SECRET}-on-toast"
+KEYED = {"request_headers": {"x-api-key": LONG_KEY}}
+BUCKET = {"x-ratelimit-remaining": "0", "x-ratelimit-bucket": f"key:{LONG_KEY}"}
+COOKIES = {"set-cookie": f'a=b; Expires=Wed, 21 Oct 2026 07:28:00 GMT, sid="{SECRET}"; Secure'}
+ECHO = {"x-request-id": SECRET}
+SITE = "https://a.test"
+
+
+def in_odd_places():
+    webhook = f"{SITE}/api/webhooks/100100100100100100/{LONG_KEY}"
+    failed = {"errors": [{"message": f"No session {SECRET}"}]}
+    return {
+        "key in the path": exchange(f"{SITE}/keys/{LONG_KEY}/usage", **KEYED),
+        "query's key in the path": exchange(f"{SITE}/keys/{LONG_KEY}?api_key={LONG_KEY}"),
+        "key in a webhook's path": exchange(
+            f"{SITE}/{LONG_KEY}/services/T1/B1/marmalade", 200, BUCKET, **KEYED
+        ),
+        "key in a bucket": exchange(SITE, 200, BUCKET, **KEYED),
+        "query without its mark": exchange(f"{SITE}/list&key={SECRET}&page=2"),
+        "escaped mark": exchange(f"{SITE}/list%3Fkey={SECRET}"),
+        "escaped query": refused(f"{SITE}/list%3fa%3d1/b%26key%3D{SECRET}"),
+        "relayed webhook": exchange(webhook),
+        "cookie being set": exchange(SITE, 400, JSON | COOKIES | ECHO, failed),
+        "cookie in a success": post(MONDAY, {"query": "{a}"}, failed, 200, JSON | COOKIES | ECHO),
+        "before a fragment": exchange(f"{SITE}/?a={SECRET}#top", 400, JSON | ECHO, failed),
+        "short and in an id": exchange(f"{SITE}/?a=zebra#top", 400, {"x-request-id": "zebra"}),
+    }
+
+
+@pytest.mark.parametrize("name", in_odd_places())
+def test_a_secret_in_an_odd_place_is_hidden_as_the_reader_hides_it(name, describe):
+    seen = in_odd_places()[name]
+    (line,) = describe([seen])
+    direct, hooked = both_readings(seen, line)
+    assert "zebra" not in repr(hooked)
+    assert "zebra" not in line
+    assert hooked == direct
+
+
+def test_a_bucket_named_after_its_key_keeps_its_name_when_it_refuses(describe):
+    seen = exchange(SITE, 429, BUCKET, **KEYED)
+    (line,) = describe([seen])
+    assert SECRET not in line
+    for call in both_readings(seen, line):
+        assert call.readings[0].quota == call.failure.quota == "key:{token}"
+
+
+def test_a_short_credential_may_be_a_word_of_the_path(describe):
+    (line,) = describe([exchange(f"{SITE}/settings/timezone?key=timezone")])
+    assert json.loads(line)["url"] == f"{SITE}/settings/timezone"
+
+
+def test_a_paths_token_names_the_account_though_a_header_repeats_it(describe):
+    url = f"https://api.telegram.org/bot123:{LONG_KEY}/getMe"
+    twice = exchange(url, request_headers={"authorization": f"Bearer 123:{LONG_KEY}"})
+    one, other = map(json.loads, describe([exchange(url), twice]))
+    assert (one["url"], one["credential"]) == (other["url"], other["credential"])
+
+
 def test_a_call_with_a_key_for_the_proxy_is_not_sent(describe):
     by_path = exchange("http://127.0.0.1:8001/qm_123/copera/a")
     by_header = exchange(request_headers={"x-quotamark-key": "qm_123"})
@@ -224,6 +283,8 @@ def test_a_call_with_a_key_for_the_proxy_is_not_sent(describe):
 def test_the_python_hook_has_the_readers_lists():
     assert credentials.CREDENTIAL_HEADERS == reading.credentials.CREDENTIAL_HEADERS
     assert credentials.CREDENTIAL_PARAMETERS == reading.credentials.CREDENTIAL_PARAMETERS
+    assert urls._PATH_PARAMETER == reading.paths._PATH_PARAMETER
+    assert credentials.MIN_CREDENTIAL_CHARS == reading.calls.MIN_CREDENTIAL_CHARS
     assert vocabulary.ERROR_WORDS == reading.vocabulary.ERROR_WORDS
     assert scrubbing.PUBLIC_HEADER == reading.scrubbing._PUBLIC_HEADER
     assert (responses.CODE_KEYS, responses.MESSAGE_KEYS) == (

@@ -1,5 +1,6 @@
 """Fork, signals and exit, and a quotamark that is away, slow or full."""
 
+import json
 import signal
 import subprocess
 import sys
@@ -10,7 +11,7 @@ from quotamark_hook import reporter, sender
 
 from tests.support.hooks import NODE_HOOK, Program, Receiver, caller_command, hook_environment, node
 from tests.support.proxy import eventually
-from tests.support.wire import ScriptedServer
+from tests.support.wire import ScriptedServer, response
 
 each_hook = pytest.mark.parametrize("library", ["requests", "fetch"])
 
@@ -118,15 +119,40 @@ def test_a_batch_is_retried_as_it_was_and_a_refused_one_is_counted(library, api,
     assert "1 calls were made but could not be reported" in said
 
 
+@pytest.mark.parametrize("library", ["requests", "fetch", "http"])
+def test_a_call_in_flight_or_dropped_is_counted_without_its_credential(library, receiver):
+    key = "marmalade-on-toast"
+
+    def counted(how):
+        return {host.url for batch in receiver.batches() for host in getattr(batch, how)}
+
+    def answer_once_counted(peer):
+        peer.read_message()
+        eventually(lambda: counted("in_flight"))
+        peer.send(response("200 OK", body=b"ok"))
+
+    receiver.answers.append("413 Content Too Large")
+    with (
+        ScriptedServer(answer_once_counted) as api,
+        Program(caller_command(library), hook_environment(receiver.url)) as program,
+    ):
+        program.call({"url": f"{api.url}/keys/{key}", "headers": {"X-Api-Key": key}})
+        eventually(lambda: counted("dropped"))
+    assert counted("in_flight") == counted("dropped") == {f"{api.url}/keys/{{token}}"}
+    assert key.encode() not in b"".join(receiver.posted)
+
+
 def test_a_full_queue_drops_calls_counts_them_and_covers_no_later_time(monkeypatch):
     monkeypatch.setattr(sender, "MAX_WAITING_BYTES", 2000)
     monkeypatch.setattr(sender, "MAX_BATCH_CALLS", 3)
+    key = "marmalade-on-toast"
+    url = f"https://api.example.test/{key}"
     with Receiver() as receiver:
         target = sender.Target.parse(f" {receiver.url}/ingest/\n", "qm_test\n", None)
         reporting = reporter.Reporter(target, lambda: None)
         reporting._called = True  # so that it starts no threads, which would outlive the test
         for _ in range(50):
-            watch = reporting.begin("GET", "https://api.example.test/a", (), None)
+            watch = reporting.begin("GET", url, [("X-Api-Key", key)], None)
             watch.respond(200, ())
             watch.end()
         reporting._pass_on(everything=True)
@@ -136,12 +162,14 @@ def test_a_full_queue_drops_calls_counts_them_and_covers_no_later_time(monkeypat
     assert len(receiver.calls()) + final.dropped[0].calls == 50
     assert {(len(batch.calls), batch.end - batch.start) for batch in early} == {(3, 0)}
     assert final.end <= full_by
+    assert final.dropped[0].url == "https://api.example.test/{token}"
 
 
 def test_a_full_queue_in_node_drops_calls_and_counts_them(api, receiver):
-    """The bound is the real one: each URL weighs 15 kB while it waits, and quotamark is away."""
+    """The bound is the real one: each call weighs 15 kB while it waits, and quotamark is away."""
     receiver.answers += ["503 Service Unavailable"] * 99
-    calls = [{"url": f"{api.url}/a?{'q' * 15_000}"}] * 1300
+    query = json.dumps({"query": f"query {{ {'q' * 15_000} }}"})
+    calls = [{"url": api.url, "method": "POST", "body": query}] * 1300
     with Program(caller_command("http"), hook_environment(receiver.url)) as program:
         program.call(*calls)
         time.sleep(0.5)

@@ -10,9 +10,9 @@ from typing import Any
 
 from quotamark_hook.describing import responses
 from quotamark_hook.describing.bodies import Body
-from quotamark_hook.describing.credentials import digest, find_credential
+from quotamark_hook.describing.credentials import digest, find_credential, hide_credential
 from quotamark_hook.describing.operations import is_graphql_path, request_parts
-from quotamark_hook.describing.scrubbing import HIDDEN, MIN_EMBEDDED_CHARS, Scrubber
+from quotamark_hook.describing.scrubbing import HIDDEN, MIN_EMBEDDED_CHARS, Scrubber, cookie_values
 from quotamark_hook.describing.shapes import hide_emails, hide_tokens
 from quotamark_hook.describing.urls import scrub_url
 from quotamark_hook.guard import guarded
@@ -39,19 +39,25 @@ _encode = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
 def describe(watch: Watch) -> bytes | None:
     """Empty for a call that is known to have gone through quotamark's proxy."""
     method, whole_url, status = watch.method, watch.url, watch.status
-    url, token, secrets, has_key = scrub_url(whole_url)
-    request_headers, credential = _read_request_headers(tuple(watch.request_headers))
+    request_headers, query, sent = _read_request(whole_url, watch.request_headers)
+    url, token, secrets, has_key = scrub_url(whole_url, sent)
     if has_key or "x-quotamark-key" in request_headers:
         return b""
-    query = whole_url.partition("?")[2].partition("#")[0]
-    credential = token or credential or find_credential({}, query)
+    credential = token or sent
     headers = _fold_response(watch.response_headers)
+    if sent and sent in " ".join(headers.values()):  # a bucket named after its key
+        headers = {name: hide_credential(sent, value) for name, value in headers.items()}
     graphql = is_graphql_path(method, url)
     request_body = Body(watch.request_body)
     request = request_parts(request_body, request_headers, query, graphql)
+    made: Scrubber | None = None
 
     def scrubber() -> Scrubber:
-        return Scrubber(request_headers, query, secrets, request_body, request.get("model", ""))
+        nonlocal made
+        if made is None:
+            known = (*secrets, *_cookies_set(watch.response_headers))
+            made = Scrubber(request_headers, query, known, request_body, request.get("model", ""))
+        return made
 
     call: dict[str, Any] = {"method": method, "url": url, "status": status}
     if request:
@@ -63,8 +69,10 @@ def describe(watch: Watch) -> bytes | None:
         if responses.may_tell_more(method, url, status, headers, graphql):
             answer = responses.Answer(method, url, status, headers, graphql)
             call["response_body"] = responses.reduce(answer, Body(watch.response_body), scrubber)
-        if status >= 400 or (credential and credential in " ".join(headers.values())):
-            _hide_echoes(headers, credential, scrubber() if status >= 400 else None)
+        if status >= 400 or made:  # a success may hold errors too
+            _hide_echoes(headers, credential, scrubber())
+        elif credential and credential in " ".join(headers.values()):
+            _hide_echoes(headers, credential, None)
     call["response_headers"] = headers
     caller = _caller(credential, *map(request_headers.get, ("user-agent", *REQUEST_HEADERS)))
     return b'{"started_at":%.6f,"headers_s":%b,"total_s":%b,%b,%b' % (
@@ -74,6 +82,24 @@ def describe(watch: Watch) -> bytes | None:
         caller,
         _encode(call).encode()[1:],
     )
+
+
+@guarded
+def describe_url(url: str, headers: Pairs) -> str | None:
+    """Of a call that is only counted."""
+    return scrub_url(url, _read_request(url, headers)[2]).url
+
+
+def _read_request(url: str, pairs: Pairs) -> tuple[dict[str, str], str, str | None]:
+    """Its headers, its query, and the credential in either."""
+    headers, credential = _read_request_headers(tuple(pairs))
+    query = url.partition("?")[2].partition("#")[0]
+    return headers, query, credential or find_credential({}, query)
+
+
+def _cookies_set(pairs: Pairs) -> list[str]:
+    lines = (_text(value) for name, value in pairs if _lower(name) == "set-cookie")
+    return cookie_values("\n".join(lines))
 
 
 def _text(value: Any) -> str:
@@ -131,7 +157,7 @@ def _hide_echoes(
 ) -> None:
     for name, value in headers.items():
         if scrubber and not _NOT_AN_ECHO.search(name):
-            headers[name] = scrubber.header(value)
+            headers[name] = scrubber.header(name, value)
         elif credential and credential in value:
             headers[name] = _without(credential, value)
 

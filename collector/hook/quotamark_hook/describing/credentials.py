@@ -6,6 +6,8 @@ import hashlib
 import re
 from urllib.parse import unquote, unquote_plus
 
+MIN_CREDENTIAL_CHARS = 12  # a shorter one, as in ?key=timezone, may be a word of the path
+
 # The first that a request has is its credential.
 CREDENTIAL_HEADERS = (
     "authorization",
@@ -62,6 +64,13 @@ def find_credential(headers: dict[str, str], query: str) -> str | None:
                 value = unquote_plus(values[name])
                 return value.partition("/")[0] if name == "x-amz-credential" else value
     return None
+
+
+def hide_credential(credential: str | None, text: str) -> str:
+    """In a path or a quota's name, which must come out as the proxy's do."""
+    if credential is None or len(credential) < MIN_CREDENTIAL_CHARS:
+        return text
+    return text.replace(credential, "{token}")
 
 
 def digest(credential: str) -> str:

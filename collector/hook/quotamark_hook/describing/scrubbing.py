@@ -26,6 +26,8 @@ _QUERY = re.compile(r"\?[\w%\[\].-]+=[^\s\"'<>]*")
 _WORD = re.compile(r"[\w-]+(?:\*+[\w-]*)?")  # a key is often echoed with its middle starred
 _CODE_WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+|[0-9]+|[^\x00-\x7f]")
 _FIGURE = re.compile(r"\d{1,9}|(?:\d{1,9}(?:ms|[smh]))+")
+_SET_COOKIE = re.compile(rf'(?:^|[,\n]) ?[^=;,\s]+="?([^;,"\s]{{{MIN_EMBEDDED_CHARS},}})')
+_ID_HEADER = re.compile(r"request-?id|req-id|correlation-?id|^cf-ray$")
 _FIGURES = re.compile(r"\d{1,13}(?:[.,/] ?\d{1,10})*")
 
 
@@ -68,9 +70,10 @@ class Scrubber:
         )
         return "" if is_echo else code
 
-    def header(self, value: str) -> str:
+    def header(self, name: str, value: str) -> str:
         """A count may well equal a page size that was sent, and a policy's name any short word."""
-        return value if _FIGURES.fullmatch(value) else self._hide_values(value, MIN_EMBEDDED_CHARS)
+        min_chars = MIN_SECRET_CHARS if _ID_HEADER.search(name) else MIN_EMBEDDED_CHARS
+        return value if _FIGURES.fullmatch(value) else self._hide_values(value, min_chars)
 
     def _scrub_prose(self, text: str) -> str:
         text = self._hide_values(hide_emails(_QUERY.sub(f"?{HIDDEN}", text)), MIN_SECRET_CHARS)
@@ -103,6 +106,10 @@ class Scrubber:
             return HIDDEN
         long_pieces = (piece for piece in pieces if len(piece) >= MIN_EMBEDDED_CHARS)
         return HIDDEN if any(part in self._text for part in (word, *long_pieces)) else found[0]
+
+
+def cookie_values(set_cookie: str) -> list[str]:
+    return _SET_COOKIE.findall(set_cookie)
 
 
 def _is_plain(text: str) -> bool:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from typing import NamedTuple
 
+from quotamark_hook.describing.credentials import hide_credential
 from quotamark_hook.describing.shapes import MIN_TOKEN_CHARS, hide_emails, hide_tokens
 
 MAX_URL_CHARS = 2048
@@ -22,10 +23,11 @@ SECRET_PATHS = (
 _SECRET_PATHS = [(re.compile(origin), re.compile(path)) for origin, path in SECRET_PATHS]
 _URL = re.compile(r"([^:/?#]*://)?(?:([^/?#]*)@)?([^/?#]*)([^?#]*)")
 _WORTH_A_LOOK = re.compile(
-    rf"[;@%]|eyJ|[\w+=~-]{{{MIN_TOKEN_CHARS}}}"
+    rf"[;&@%]|eyJ|[\w+=~-]{{{MIN_TOKEN_CHARS}}}"
     r"|/(?:bot|services|workflows|triggers|commands|actions|webhooks|interactions)"
 )
-_PATH_PARAMETER = re.compile(r"(;[\w.-]+=)[^;/]+")  # as in ;jsessionid=…
+# As in ;jsessionid=…, or in a query whose ? was left out or escaped.
+_PATH_PARAMETER = re.compile(r"((?:[;&]|%3[Ff]|%26)[\w.-]+(?:=|%3[Dd]))[^;&/]+")
 _BOT_ID = re.compile(r"\d{1,20}(?::|%3[Aa])")  # Telegram's public half, which names the account
 _ACCOUNT_ID = re.compile(r"(/Accounts/AC[0-9A-Za-z]{32}\b)")  # Twilio's, which looks random
 
@@ -42,7 +44,7 @@ def normalise_origin(origin: str) -> str:
     return origin.removesuffix(":443" if origin.startswith("https") else ":80")
 
 
-def scrub_url(url: str) -> Place:
+def scrub_url(url: str, credential: str | None) -> Place:
     parts = _URL.match(url)
     scheme, user, host, raw_path = parts.groups("") if parts else ("", "", "", "")
     origin, raw_path = normalise_origin(scheme + host), raw_path[:MAX_URL_CHARS]
@@ -50,9 +52,9 @@ def scrub_url(url: str) -> Place:
     if has_key:
         return Place(origin, None, (), True)
     if not _WORTH_A_LOOK.search(raw_path):
-        return Place(origin + raw_path, None, (user,), False)
+        return Place(origin + hide_credential(credential, raw_path), None, (user,), False)
     path, token = _take_token(origin, raw_path)
-    path = hide_emails(_PATH_PARAMETER.sub(r"\1{token}", path))
+    path = hide_emails(_PATH_PARAMETER.sub(r"\1{token}", hide_credential(credential, path)))
     pieces = _ACCOUNT_ID.split(path)
     pieces[::2] = [hide_tokens(piece, "{id}") for piece in pieces[::2]]
     path = "".join(pieces)
