@@ -45,6 +45,12 @@ class Level:
     def share(self) -> float | None:
         return self.used / self.limit if self.used is not None and self.limit else None
 
+    @property
+    def shown_share(self) -> float | None:
+        """With nothing left it is all used, though our own count may fall short of that."""
+        share = self.share
+        return max(share, 1) if share is not None and self.remaining == 0 else share
+
 
 def state_of(limit: float | None, remaining: float, *, soft: bool = False) -> State:
     if remaining <= 0:

@@ -125,7 +125,7 @@ def _add_quota(made: Snapshot, gauge: Gauge) -> None:
     for name, value in {
         "quota_limit": level.limit,
         "quota_remaining": level.remaining,
-        "quota_used_ratio": level.share,
+        "quota_used_ratio": level.shown_share,
         "quota_peak_ratio": gauge.recent_peak,
         "quota_exhausted": None if level.state == "unknown" else level.state == "exhausted",
         "quota_reset_timestamp_seconds": level.reset_at,

@@ -1,9 +1,11 @@
+import time
 from datetime import UTC, datetime
 
 import pytest
 from msgspec.structs import replace
 
 from dashboard.analysis.period import make_period
+from dashboard.read_api.metrics import snapshot
 from dashboard.setup.limits import LimitForm
 from dashboard.storage.aliases import Names
 from dashboard.storage.models.ingest import SpanFeed
@@ -69,6 +71,14 @@ def test_a_count_yields_to_a_refusal_until_a_call_is_accepted(plan):
     assert (level.state, level.remaining, level.reset_at) == ("exhausted", 0, MIDNIGHT)
     record(api, call(api, "/v2", at=T0 + 7300, **QUERY))
     assert daily(api, T0 + 7301).level.state != "exhausted"
+
+
+def test_a_count_that_yields_shows_as_all_used(admin_client):
+    api, now = add_api("monday", plan="standard"), time.time()
+    record(api, monday_refusal(api, "DAILY_LIMIT_EXCEEDED", 3600, now))
+    assert "100% used" in admin_client.get("/").text
+    [used] = (m for m in snapshot(now + 1).collect() if m.name == "quotamark_quota_used_ratio")
+    assert {s.labels["quota"]: s.value for s in used.samples}["daily calls"] == 1
 
 
 def test_coperas_published_limit_stands_in_until_headers_come():
