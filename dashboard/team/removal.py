@@ -4,9 +4,12 @@ import time
 from typing import Any
 
 from django.db import models, transaction
+from django.urls import reverse
 
 from dashboard.setup.apis import set_archived
 from dashboard.storage.models import Api
+from dashboard.storage.models.alerts import Alert
+from dashboard.storage.models.reports import SavedReport
 
 ROWS_AT_ONCE = 10_000
 # A writer that waits for SQLite's lock tries again every 0.1 s, and must find it free.
@@ -28,6 +31,11 @@ def rows_of(api: Api) -> list["models.QuerySet[Any]"]:
     ]
 
 
+def reports_of(api: Api) -> list[SavedReport]:
+    """The saved reports of this API alone. Without their filter they would tell of every API."""
+    return [saved for saved in SavedReport.objects.all() if saved.query.get("api") == [api.slug]]
+
+
 def delete_api(api: Api) -> None:
     """If it is cut short, the API stays archived and can be deleted again."""
     set_archived(api, True)
@@ -40,4 +48,15 @@ def delete_api(api: Api) -> None:
         list(Api.objects.select_for_update().filter(pk=api.pk))
         for rows in rows_of(api):
             rows.delete()
+        _drop_from_reports(api)
+        Alert.objects.filter(api=api).update(path=reverse("alerts"))  # they outlive its pages
         api.delete()
+
+
+def _drop_from_reports(api: Api) -> None:
+    for saved in reports_of(api):
+        saved.delete()
+    for saved in SavedReport.objects.all():
+        if api.slug in saved.query.get("api", ()):
+            saved.query["api"].remove(api.slug)
+            saved.save(update_fields=["query"])

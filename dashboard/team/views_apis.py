@@ -10,7 +10,7 @@ from django.views.decorators.http import require_http_methods, require_POST
 from dashboard.analysis.grains import DAY
 from dashboard.setup.apis import set_archived
 from dashboard.storage.models import Api, Usage
-from dashboard.team.removal import delete_api, rows_of
+from dashboard.team.removal import delete_api, reports_of, rows_of
 from dashboard.wording import count
 
 # What an admin knows by name. The rest is the history of calls, or bookkeeping.
@@ -24,6 +24,7 @@ _NOUNS = {
     "Thresholds": "threshold",
     "Incident": "incident",
     "Silence": "silence",
+    "SavedReport": "saved report",
 }
 
 
@@ -61,6 +62,7 @@ def delete(request: HttpRequest, slug: str) -> HttpResponse:
         for rows in rows_of(api)
         if rows.model.__name__ in _NOUNS
     }
+    found["SavedReport"] = len(reports_of(api))
     context = {
         "api": api,
         "form": form,

@@ -5,6 +5,8 @@ from django.conf import settings
 from collector.settings import SETTINGS_FILE
 from dashboard.setup.limits import LimitForm
 from dashboard.storage.models import Api, Coverage
+from dashboard.storage.models.alerts import Alert
+from dashboard.storage.models.reports import SavedReport
 from tests.support.recording import T0, add_api, call, calls_by, quota_headers, record
 from tests.support.team import logged
 
@@ -46,6 +48,20 @@ def test_deleting_asks_first_and_then_leaves_no_row(admin_client, monkeypatch):
     assert row_counts() == before
     assert ("admin", "removed", "API gone") in [line[:3] for line in logged()]
     assert "gone" not in (settings.DATA_DIR / SETTINGS_FILE).read_text()
+
+
+def test_deleting_leaves_no_broken_report_and_no_dead_link(admin_client):
+    api, _ = add_api(slug="gone"), add_api(slug="kept")
+    for name, apis in {"alone": ["gone"], "both": ["gone", "kept"], "all": []}.items():
+        admin_client.post("/settings/reports/new", {"name": name, "range": "7d", "api": apis})
+    alert = Alert.objects.create(api=api, state="resolved", path="/apis/gone", started_at=T0)
+    assert "1 saved report" in admin_client.get("/settings/apis/gone/delete").text
+    admin_client.post("/settings/apis/gone/delete", {"slug": "gone"})
+    left = SavedReport.objects.all()
+    assert {saved.name: saved.query.get("api") for saved in left} == {"all": None, "both": ["kept"]}
+    alert.refresh_from_db()
+    for path in (alert.path, *(saved.get_absolute_url() for saved in left)):
+        assert admin_client.get(path).status_code == 200
 
 
 def test_archiving_stops_forwarding_and_keeps_history(admin_client):
