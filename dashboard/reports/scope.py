@@ -73,7 +73,8 @@ def scope_of(report: Report) -> list[tuple[str, str]]:
     if report.before:
         scope.append(("Period before", _before_text(report, report.before)))
     gaps = [text for source in report.sources if (text := _gaps_text(report, source))]
-    scope += [("Not collected", text) for text in gaps or ["No gaps"]]
+    otherwise = "No gaps" if report.apis else "Everything: no API is watched"
+    scope += [("Not collected", text) for text in gaps or [otherwise]]
     return scope + [("Not recorded", text) for text in _losses(report)]
 
 

@@ -14,6 +14,7 @@ from django.db import models
 
 from dashboard.setup.people import held_role
 from dashboard.storage.models import Api, Installation, Name, Route
+from dashboard.storage.models.alerts import Channel
 from dashboard.wording import count
 
 # Every other table holds settings, so a new one is logged until it is named here. The large
@@ -107,6 +108,8 @@ def _values(
             values[name] = _secret(text)
         else:
             values[name] = f"{text} s" if text and field.name.endswith("_s") else text
+    if isinstance(row, Channel) and row.type != Channel.Type.EMAIL:
+        del values["security"]  # the column has a default, and only e-mail reads it
     return values
 
 

@@ -166,13 +166,15 @@ def test_a_credential_does_not_follow_a_changed_base_url():
     assert [sent.header("authorization") for sent in new.requests] == ["Bearer other"]
 
 
-def test_an_archived_api_is_not_polled():
+def test_an_archived_api_is_not_polled(admin_client):
     with ScriptedServer(READS) as server:
         poll = add_poll(add_api(base_url=server.url, archived=True), path="/me")
         assert start_due(time.time()) == []
         with pytest.raises(NotSentError, match="archived"):
             run_poll(poll, time.time())
     assert server.connections == 0
+    page = admin_client.get(f"/settings/apis/{poll.api.slug}/polls/{poll.name}")
+    assert (page.status_code, "Next " in page.text) == (200, False)
 
 
 def test_a_credential_may_be_named_as_a_variable(monkeypatch):

@@ -96,6 +96,10 @@ def test_names_stay_text_in_html(get, api, path):
     assert "r" not in markup.tags
 
 
+def test_a_report_of_no_api_does_not_claim_to_have_no_gaps(admin_client):
+    assert "Everything: no API is watched" in admin_client.get("/reports/usage.html").text
+
+
 def test_the_html_file_needs_nothing_else(get, api):
     response = get("/reports/usage.html", capacity="on", client="日本語")
     markup = Markup(response.text)

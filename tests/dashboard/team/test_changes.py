@@ -72,6 +72,14 @@ def test_it_shows_that_a_secret_changed_and_never_the_secret(admin_client):
     assert not any(text in everything for text in (Key.objects.get().hash, user.password, first))
 
 
+def test_only_an_email_channel_tells_of_its_smtp_security():
+    with logged_as("someone"):
+        for sort in ("email", "slack"):
+            Channel.objects.create(name=sort, type=sort)
+    told = {thing: "security" in fields for _, _, thing, fields in logged()}
+    assert told == {"channel email": True, "channel slack": False}
+
+
 def test_what_is_rolled_back_or_only_recorded_is_no_change():
     api = add_api()
     with logged_as("someone"):
