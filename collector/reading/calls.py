@@ -44,7 +44,8 @@ def read_call(exchange: Exchange, api: WatchedApi, installation_key: bytes) -> C
         dataclasses.replace(exchange, response_headers={})
     )
     response = Response(exchange, place.host, place.raw_path, clock)
-    response.credential = attempt(None, _fingerprint, place.token or sent, installation_key)
+    token = sent if "{token}" in (place.token or "") else place.token or sent  # it may be in both
+    response.credential = attempt(None, _fingerprint, token, installation_key)
     operation = attempt(None, _operation, response, place, provider)
     response.errors = attempt((), find_errors, response, provider)
     readings: list[Reading] = []
