@@ -1,4 +1,5 @@
 import re
+from urllib.parse import quote
 
 import pytest
 from hypothesis import given, settings
@@ -155,3 +156,8 @@ def test_any_path_gives_a_printable_name_that_matches_it(path):
     assert re.fullmatch(r"/[!-~]*", route)
     assert infer_route(route) == route
     assert Routes([route]).match("GET", route) == f"GET {route}"
+
+
+@pytest.mark.parametrize("word", ["日本語", "注文", "пользователи", "администрирование"])
+def test_a_word_in_another_script_is_no_id(word):
+    assert infer_route(f"/{word}/1234") == f"/{quote(word)}/{{id}}"
