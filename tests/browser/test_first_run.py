@@ -54,7 +54,11 @@ def test_from_the_first_run_link_to_a_warning_and_a_429(installation, visitor):
 
         page.reload()
         area = plot.locator(".nsewdrag")
-        area.drag_to(area, source_position={"x": 300, "y": 50}, target_position={"x": 600, "y": 50})
+        area.hover(position={"x": 300, "y": 50})
+        box = area.bounding_box()
+        page.mouse.down()
+        page.mouse.move(box["x"] + 600, box["y"] + 50, steps=5)
+        page.mouse.up()
         page.wait_for_url("**from=**")
 
     page.get_by_role("link", name="429 history").click()

@@ -272,7 +272,8 @@ def test_a_locked_database_stops_only_a_batch_that_needs_a_new_api(poster, monke
         poster.spans(span(), service="other")
         refusal = poster.post("/ingest", new)
         assert (refusal.status_code, refusal["Retry-After"], len(poster.calls())) == (503, "5", 3)
-    assert poster.post("/ingest", new).json()["apis"] == ["github"]
+    # It is sent again, as a hook would, until the work that the lock held up is done.
+    assert eventually(lambda: poster.post("/ingest", new).json()["apis"]) == ["github"]
     eventually(lambda: UnwatchedHost.objects.exists() and Source.objects.count() == 2)
 
 
