@@ -19,7 +19,7 @@ def main():
         chromium() as browser,
     ):
         link = demo.serve(command="demo").link()
-        wide = Visitor(browser).open(link, {"width": 1200, "height": 720})
+        wide = Visitor(browser).open(link, {"width": 1200, "height": 790})
         wide.wait_for_timeout(SETTLE_MS)
         wide.screenshot(path=IMAGES / "overview.png")
         wide.goto(f"{demo.web_url}/apis/monday?range=7d")
