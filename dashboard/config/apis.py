@@ -89,26 +89,11 @@ def export_limit(limit: DeclaredLimit) -> dict[str, Any]:
 
 def apply_limit(table: Table, api: Api) -> None:
     typed = table.read(LIMIT_KEYS)
-    data = table.valid(LimitForm({**typed, "quota": table.name}, api), "quota").cleaned_data
-    if data["sliding"] and typed.get("sliding") is False:
+    form = table.valid(LimitForm({**typed, "quota": table.name}, api), "quota")
+    if form.cleaned_data["sliding"] and typed.get("sliding") is False:
         raise table.mistake("sliding", "This window slides. One that does not has a reset_time.")
     before = limits_of(api).get(table.name)
-    # Not `LimitForm.save`, which would forget past peaks, and count inside our transaction.
-    DeclaredLimit.objects.update_or_create(
-        api=api,
-        quota=table.name,
-        defaults={
-            "size": data["size"],
-            "window_s": data["window"],
-            "endpoints": data["endpoints"] or "*",
-            "per_endpoint": data["per_endpoint"],
-            "per_account": not data["shared"],
-            "sliding": data["sliding"],
-            "zone": data["zone"],
-            "reset_time": data["reset_time"] or time(),
-            "reset_day": data["reset_day"] or 1,
-        },
-    )
+    form.store()  # `save` would forget past peaks, and count inside our transaction
     if before and Quota.objects.filter(api=api, quota=table.name, counted=True).exists():
         after = limits_of(api)[table.name]
         for field, key in _COUNTING.items():

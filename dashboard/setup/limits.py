@@ -113,12 +113,30 @@ class LimitForm(forms.Form):
             )
         return data
 
+    def store(self) -> DeclaredLimit:
+        """Write the limit alone. `save` also sees to what was counted against it."""
+        limit, _ = DeclaredLimit.objects.update_or_create(
+            api=self.api,
+            quota=self._name(),
+            defaults={**self._counting(), "size": self.cleaned_data["size"]},
+        )
+        return limit
+
     def save(self, now: float) -> DeclaredLimit:
+        name, counting = self._name(), self._counting()
+        before = limits_of(self.api).get(name)
+        with transaction.atomic():
+            if before and any(getattr(before, field) != value for field, value in counting.items()):
+                _forget_counts(self.api, name)  # a new size keeps its history, a new window cannot
+            limit = self.store()
+        watch_again(self.api, now)
+        return limit
+
+    def _counting(self) -> dict[str, Any]:
         data = self.cleaned_data
-        endpoints = data["endpoints"] or "*"
-        counting = {
+        return {
             "window_s": data["window"],
-            "endpoints": endpoints,
+            "endpoints": data["endpoints"] or "*",
             "per_endpoint": data["per_endpoint"],
             "per_account": not data["shared"],
             "sliding": data["sliding"],
@@ -126,16 +144,10 @@ class LimitForm(forms.Form):
             "reset_time": data["reset_time"] or time(),
             "reset_day": data["reset_day"] or 1,
         }
-        name = data["quota"] or self._default_name(endpoints)
-        before = limits_of(self.api).get(name)
-        with transaction.atomic():
-            if before and any(getattr(before, field) != value for field, value in counting.items()):
-                _forget_counts(self.api, name)  # a new size keeps its history, a new window cannot
-            limit, _ = DeclaredLimit.objects.update_or_create(
-                api=self.api, quota=name, defaults={**counting, "size": data["size"]}
-            )
-        watch_again(self.api, now)
-        return limit
+
+    def _name(self) -> str:
+        data = self.cleaned_data
+        return data["quota"] or self._default_name(data["endpoints"] or "*")
 
     def _default_name(self, endpoints: str) -> str:
         data = self.cleaned_data
