@@ -6,6 +6,7 @@ from datetime import time
 
 from collector.call import Kind
 
+NEAR_SHARE = 0.8  # of a limit, from which a quota is near it
 DAY_S = 86_400
 MONTH_S = 30 * DAY_S  # a fixed window of this length is a calendar month
 

@@ -4,13 +4,12 @@ from typing import Any
 
 from collector.call import Call, Kind, Reading
 from collector.exchange import Exchange
+from collector.limit import NEAR_SHARE
 from collector.providers import GENERAL, PROVIDERS, find_provider
 from collector.reading.calls import read_call
 from collector.reading.paths import split_url
 from collector.routes import infer_route
 from collector.settings import WatchedApi
-
-NEAR_SHARE = 0.8
 
 _REASONS: dict[Kind, str] = {
     "requests": "too many calls",

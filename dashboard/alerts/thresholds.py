@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from dashboard.analysis.gauge import NEAR_SHARE
+from collector.limit import NEAR_SHARE
 from dashboard.analysis.grains import MINUTE
 from dashboard.storage.models.alerts import Thresholds
 

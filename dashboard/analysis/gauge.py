@@ -4,12 +4,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
+from collector.limit import NEAR_SHARE
 from dashboard.analysis.windows import JITTER_S, Window
 
 State = Literal["exhausted", "near", "ok", "unknown"]
 WORST_FIRST: tuple[State, ...] = ("exhausted", "near", "ok", "unknown")
 
-NEAR_SHARE = 0.8
 UNSTATED_WINDOW_S = 60  # how long a reading lasts that comes with no reset and no window
 CONCURRENT_S = 10  # how long a count of calls in flight lasts
 MAX_OVERTAKE_S = 60

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from dashboard.analysis.gauge import NEAR_SHARE
+from collector.limit import NEAR_SHARE
 from dashboard.analysis.grains import MINUTE
 
 MIN_PEAKS = 3

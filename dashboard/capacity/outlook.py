@@ -11,7 +11,7 @@ from django.db.models import Count, F
 from django.db.models.functions import Floor
 from django.urls import reverse
 
-from dashboard.analysis.gauge import NEAR_SHARE
+from collector.limit import NEAR_SHARE
 from dashboard.analysis.grains import DAY, HOUR, ceil_to, floor_to
 from dashboard.analysis.period import Period, Span
 from dashboard.analysis.trend import Trend, daily_rises, find_trend

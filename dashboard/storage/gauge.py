@@ -6,11 +6,11 @@ from typing import cast
 from django.urls import reverse
 
 from collector.call import Kind
-from collector.limit import Limit
+from collector.limit import NEAR_SHARE, Limit
 from collector.providers import Advice
 from dashboard.analysis.counting import counting_grain, covers
 from dashboard.analysis.forecast import Forecast
-from dashboard.analysis.gauge import NEAR_SHARE, WORST_FIRST, Level
+from dashboard.analysis.gauge import WORST_FIRST, Level
 from dashboard.analysis.grains import MINUTE
 from dashboard.storage.aliases import Names
 from dashboard.storage.models import Account, Api, Endpoint, LastRefusal, Quota

@@ -7,8 +7,8 @@ from multiprocessing import Pool
 from statistics import median
 from time import process_time
 
+from collector.limit import NEAR_SHARE
 from dashboard.analysis.forecast import forecast
-from dashboard.analysis.gauge import NEAR_SHARE
 from dashboard.analysis.grains import DAY, HOUR, MINUTE, QUARTER
 from dashboard.analysis.window_use import grain_of, window_use
 from tests.bench.traffic import KINDS, MONTH, make_traffic
