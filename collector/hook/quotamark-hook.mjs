@@ -1349,10 +1349,17 @@ const isName = (header) => header === "content-type" || isNaming(header);
 const ruleHeaders = new Set();
 const RULE_FIGURE = /^(?:[\d.,:/%+ TZdhms-]{1,40}|\w{3}, \d\d \w{3} \d{4} [\d:]{8} GMT)$/;
 
+// OpenTelemetry calls a service that has no name `unknown_service`.
+const SERVICE = /(?:^|,)[ \t]*service\.name[ \t]*=[ \t]*(?!unknown_service)([^,; \t]+)/;
+
 function requestHeaders(headers, secrets) {
   const kept = REQUEST_HEADERS.map((name) => [name, headers[name]?.slice(0, MAX_AGENT_CHARS)]);
-  const agent = hideSecrets(secrets, headers["user-agent"] ?? "").slice(0, MAX_AGENT_CHARS);
-  return { ...Object.fromEntries(kept), "user-agent": scrubAgent(agent) };
+  const scrubbed = (text) => scrubAgent(hideSecrets(secrets, text).slice(0, MAX_AGENT_CHARS));
+  const sent = { ...Object.fromEntries(kept), "user-agent": scrubbed(headers["user-agent"] ?? "") };
+  // The rest of the baggage may be personal.
+  const service = SERVICE.exec(headers.baggage?.slice(0, MAX_HEADER_CHARS) ?? "");
+  if (service) sent["x-quotamark-client"] ||= scrubbed(unescape(service[1]));
+  return sent;
 }
 
 /** Those that a reader needs, without the request's credentials or anything personal. */

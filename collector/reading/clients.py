@@ -4,12 +4,12 @@ import re
 from functools import lru_cache
 
 from collector.exchange import Exchange
+from collector.hook.quotamark_hook.describing.headers import MAX_AGENT_CHARS, service_in_baggage
 from collector.hook.quotamark_hook.describing.shapes import hide_addresses, scrub_agent, scrub_name
 from collector.providers import PROVIDERS
 from collector.providers.shared.values import clean_text
 
 MAX_CLIENT_CHARS = 64
-MAX_AGENT_CHARS = 400
 UNKNOWN = ("unknown", False)
 
 # Most browsers also claim to be those after them.
@@ -48,6 +48,8 @@ def name_client(exchange: Exchange) -> tuple[str, bool]:
     headers = exchange.request_headers
     given = exchange.client or headers.get("x-quotamark-client")
     if given and (name := clean_client(given)):
+        return name, True
+    if "baggage" in headers and (name := clean_client(service_in_baggage(headers["baggage"]))):
         return name, True
     return name_agent(headers.get("user-agent", "")[:MAX_AGENT_CHARS])
 

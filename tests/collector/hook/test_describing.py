@@ -195,6 +195,10 @@ def with_secrets():
             headers={"x-ratelimit-key": SECRET, "location": SECRET},
             request_headers={"x-api-key": SECRET, "user-agent": f"app/1 ({SECRET})"},
         ),
+        "baggage": exchange(request_headers={"baggage": f"user={SECRET},service.name=a%20job"}),
+        "key in baggage": exchange(
+            request_headers={"x-api-key": SECRET, "baggage": f"service.name=job-{SECRET}"}
+        ),
         "page": exchange(
             f"https://example.test/?q={SECRET}", 429, body=f"<p>No more &quot;{SECRET}"
         ),

@@ -163,6 +163,23 @@ def test_a_user_agent_names_the_client(agent, client, named):
     assert (call.client, call.client_named) == (client, named)
 
 
+@pytest.mark.parametrize(
+    ("baggage", "client"),
+    [
+        ("service.name=billing", "billing"),
+        ("user.id=7, service.name = nightly%20sync;ttl=1 ,tier=gold", "nightly sync"),
+        ("service.name=job-open-sesame", "job-{token}"),
+        ("service.name=ada%40example.com", "{email}"),
+        ("service.name=unknown_service:go", "Go-http-client"),
+        ("peer.service.name=a,b=c;service.name=d,service.name=", "Go-http-client"),
+    ],
+)
+def test_baggage_names_the_client_before_its_user_agent(baggage, client):
+    headers = {"Baggage": baggage, "User-Agent": "Go-http-client/1.1", "X-Api-Key": "open-sesame"}
+    assert read(request_headers=headers).client == client
+    assert read(request_headers=headers | {"X-Quotamark-Client": "given"}).client == "given"
+
+
 def test_a_client_can_name_itself():
     headers = {"X-Quotamark-Client": "by header", "User-Agent": "curl/8"}
     assert read(request_headers=headers).client == "by header"

@@ -15,29 +15,21 @@ from ..guard import guarded
 from ..watch import Pairs, Watch
 from . import responses
 from .bodies import KeptBody
-from .credentials import (
-    TOKEN,
-    account_in_token,
-    digest,
-    find_credentials,
-    find_secrets,
-    hide_secrets,
-    repeated_in,
-)
+from .credentials import account_in_token, digest, find_credentials, find_secrets
 from .headers import (
+    MAX_AGENT_CHARS,
     REQUEST_HEADERS,
     cookies_set,
     fold_request,
     fold_response,
     hide_echoes,
+    scrub_caller,
+    service_in_baggage,
 )
 from .operations import is_graphql_path, request_parts
 from .retries import digest_request, read_retry_count
 from .scrubbing import Scrubber, may_name_secrets
-from .shapes import scrub_agent
 from .urls import scrub_url
-
-MAX_AGENT_CHARS = 400
 
 _HOLDS_ERROR = re.compile('error|"success"|:exception-type')  # as a 2xx body may
 _TRACEPARENT = re.compile(r"[0-9a-f]{2}-[0-9a-f]{32}-([0-9a-f]{16})")
@@ -96,9 +88,8 @@ def describe(watch: Watch) -> bytes | None:
         if status >= 400 or _HOLDS_ERROR.search(call.get("response_body", "")):
             hide_echoes(headers, scrubber())
     call["response_headers"] = headers
-    caller = _caller(
-        token or sent, tuple(secrets), *map(request_headers.get, ("user-agent", *REQUEST_HEADERS))
-    )
+    naming = map(request_headers.get, ("user-agent", "baggage", *REQUEST_HEADERS))
+    caller = _caller(token or sent, tuple(secrets), *naming)
     return b'{"started_at":%.6f,"headers_s":%b,"total_s":%b,%b,%b' % (
         watch.started_at,
         b"null" if watch.headers_s is None else b"%.6f" % watch.headers_s,
@@ -134,15 +125,20 @@ def _read_request_headers(
 
 @functools.lru_cache(maxsize=64)
 def _caller(
-    credential: str | None, secrets: tuple[str, ...], agent: str | None, *values: str | None
+    credential: str | None,
+    secrets: tuple[str, ...],
+    agent: str | None,
+    baggage: str | None,
+    *values: str | None,
 ) -> bytes:
     """The members that say who called. `values` are those of `REQUEST_HEADERS`."""
     public = {
         name: value[:MAX_AGENT_CHARS] for name, value in zip(REQUEST_HEADERS, values) if value
     }
     if agent:
-        agent = hide_secrets(repeated_in(agent, secrets), agent)[:MAX_AGENT_CHARS]
-        public["user-agent"] = scrub_agent(agent, TOKEN)
+        public["user-agent"] = scrub_caller(agent, secrets)
+    if baggage and (service := service_in_baggage(baggage, secrets)):  # the rest may be personal
+        public.setdefault("x-quotamark-client", service)
     members = {"request_headers": public, "credential": digest(credential) if credential else None}
     if account := account_in_token(credential or ""):
         members["token_account"] = account

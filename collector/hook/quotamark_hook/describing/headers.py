@@ -4,14 +4,17 @@ from __future__ import annotations
 
 import functools
 import re
+from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any
+from urllib.parse import unquote
 
 from ..watch import Pairs
-from .credentials import hide_in_headers, repeated_in
+from .credentials import TOKEN, hide_in_headers, hide_secrets, repeated_in
 from .scrubbing import ACCOUNT_HEADER, QUOTA_HEADER, Scrubber, cookie_values, digest_partition_keys
-from .shapes import scrub_text
+from .shapes import scrub_agent, scrub_text
 
+MAX_AGENT_CHARS = 400
 MAX_HEADER_CHARS = 16 * 1024
 MAX_HEADERS = 64
 
@@ -26,7 +29,8 @@ RESPONSE_HEADER = re.compile(
     r"|x-zendesk-api-version)$"
 )
 
-
+# OpenTelemetry calls a service that has no name `unknown_service`.
+_SERVICE = re.compile(r"(?:^|,)[ \t]*service\.name[ \t]*=[ \t]*(?!unknown_service)([^,; \t]+)")
 _FIGURE = re.compile(r"[\d.,:/%+ TZdhms-]{1,40}|\w{3}, \d\d \w{3} \d{4} [\d:]{8} GMT")
 
 # Those that quotamark's response rules name. They are sent only where they hold a figure.
@@ -39,6 +43,17 @@ def fold_request(pairs: Pairs) -> dict[str, str]:
         name, value = _lower(name), _text(value)
         headers[name] = f"{headers[name]}, {value}" if name in headers else value
     return headers
+
+
+def service_in_baggage(baggage: str, secrets: Iterable[str] = ()) -> str:
+    """Returns the scrubbed `service.name` of a W3C `baggage` header, or "" if it has none."""
+    member = _SERVICE.search(baggage[:MAX_HEADER_CHARS])
+    return scrub_caller(unquote(member[1]), secrets) if member else ""
+
+
+def scrub_caller(text: str, secrets: Iterable[str]) -> str:
+    """Returns a User-Agent or a service's name without the request's secrets, or any token."""
+    return scrub_agent(hide_secrets(repeated_in(text, secrets), text)[:MAX_AGENT_CHARS], TOKEN)
 
 
 def fold_response(pairs: Pairs, secrets: list[str]) -> dict[str, str]:
