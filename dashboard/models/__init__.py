@@ -21,6 +21,7 @@ from dashboard.models.rollups import (
     Total,
     Usage,
 )
+from dashboard.models.teams import Team
 from dashboard.models.users import Change, Identity, Role, SignOn
 
 __all__ = [
@@ -69,6 +70,7 @@ __all__ = [
     "SpanFeed",
     "StoredCall",
     "StoredResponseRule",
+    "Team",
     "Thresholds",
     "Total",
     "UnpairedCall",

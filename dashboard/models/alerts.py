@@ -55,6 +55,7 @@ class Alert(models.Model):
     detail = models.TextField()
     path = models.TextField()  # of the page that explains it
     incident_id = models.BigIntegerField(null=True)
+    teams = models.JSONField(default=list)  # whose clients have spent or been refused in it
     resets_at = models.FloatField(null=True)
     ending = models.TextField(blank=True)  # why it resolved
     group = models.ForeignKey(AlertGroup, models.CASCADE, null=True, related_name="alerts")
@@ -181,6 +182,7 @@ class Channel(models.Model):
     recipients = models.JSONField(default=list, blank=True)
     # Slugs, or none for all. A relation would widen to all once its last API was deleted.
     apis = models.JSONField(default=list, blank=True)
+    team = models.TextField(blank=True)  # its name, or empty for a general channel
     critical_only = models.BooleanField(default=False)
     failing_since = models.FloatField(null=True)
     error = models.TextField(blank=True)

@@ -36,6 +36,7 @@ from dashboard.models import (
     SignOn,
     Silence,
     StoredResponseRule,
+    Team,
     Thresholds,
     Upload,
 )
@@ -169,6 +170,8 @@ def _describe(row: Model) -> tuple[str, FieldValues]:
                 "merged into": row.merged_into and row.merged_into.name,
                 "joined to": joined_to and joined_to.name,
             }
+        case Team():
+            return _title("team", row.name), _fields(row, "clients")
         case Poll():
             return _title("poll", row.name, row.api), {
                 **_fields(row, "name", "kind"),
