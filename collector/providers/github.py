@@ -1,5 +1,7 @@
 """GitHub names a user only in refusals, so its quotas are kept by credential."""
 
+from functools import lru_cache
+
 from msgspec.structs import replace
 
 from collector.call import Reading
@@ -13,6 +15,7 @@ _WINDOWS_S = {"core": 3600, "graphql": 3600, "search": 60, "code_search": 60}
 _read_headers = Family("x-ratelimit-{}", quota("core"))
 
 
+@lru_cache(maxsize=64)
 def resource_quota(resource: str) -> Reading:
     blank = quota(resource, window_s=_WINDOWS_S.get(resource), shape="fixed")
     return replace(blank, kind="complexity", unit="points") if resource == "graphql" else blank

@@ -34,6 +34,7 @@ from collector.providers.shared.quotas import QuotaReader
 from collector.providers.shared.response import Response
 from collector.providers.shared.response_rules import with_rules
 from collector.providers.shared.values import clean_text
+from collector.reading.cache import BoundedCache
 from collector.reading.clients import UNKNOWN, clean_client, name_client
 from collector.reading.credentials import digest_credential, fingerprint
 from collector.reading.failures import find_errors, read_failure
@@ -49,6 +50,7 @@ Named = TypeVar("Named", Call, Reading, Failure)
 
 _NOWHERE = Location()
 _NO_CREDENTIALS: tuple[str | None, list[str], list[str]] = (None, [], [])
+_clean_names: BoundedCache[str, bool] = BoundedCache()  # it holds only what is stored anyway
 
 
 def choose_provider(api: WatchedApi, response_headers: Mapping[str, str]) -> Provider:
@@ -75,11 +77,8 @@ def read_call(exchange: Exchange, api: WatchedApi, installation_key: bytes) -> C
         dataclasses.replace(exchange, response_headers={})
     )
     response = Response(exchange, place.host, place.raw_path, clock)
-    make_scrubber = partial(_make_scrubber, response, place)
     if may_name_secrets(response.headers):
-        response.headers = attempt(
-            {}, lambda: make_scrubber(response.model).names(response.headers)
-        )
+        response.headers = attempt({}, _aliased_headers, response, place)
     if credential := place.token or sent:
         response.credential = fingerprint(digest_credential(credential), installation_key)
         response.token_account = exchange.token_account or account_in_token(credential)
@@ -98,13 +97,13 @@ def read_call(exchange: Exchange, api: WatchedApi, installation_key: bytes) -> C
 
     failure: Failure | None = None
     if not 0 < response.status < 400 or response.errors or exchange.transfer_error:
-        failure = read_failure(response, provider, make_scrubber)
+        failure = read_failure(response, provider, partial(_make_scrubber, response, place))
         response.refused = failure.kind is not None
     account = _account(response, provider, secrets)
     cost = attempt(None, provider.cost, response) if provider.cost else None
     is_served = exchange.sent and response.status < 400 and not response.refused
     has_cost = cost is not None or (is_served and (calls_model or response.is_graphql))
-    model = attempt("", lambda: response.model) if calls_model else ""
+    model = attempt("", getattr, response, "model") if calls_model else ""
     call = Call(
         api=api.slug,
         provider=provider.name,
@@ -167,6 +166,10 @@ def _make_scrubber(response: Response, place: Location, model: str) -> Scrubber:
     return Scrubber(exchange.request_headers, query, secrets, body, document, model)
 
 
+def _aliased_headers(response: Response, place: Location) -> dict[str, str]:
+    return _make_scrubber(response, place, response.model).names(response.headers)
+
+
 def _scrub_names(call: Call, secrets: list[str]) -> Call:
     """The call with no credential or address in any name, whichever provider gave it."""
     failure = call.failure
@@ -180,10 +183,17 @@ def _scrub_names(call: Call, secrets: list[str]) -> Call:
     for reading in call.readings:
         names += (reading.quota, reading.scope, reading.account)
     text = "\n".join(filter(None, names))
-    repeated = [each for each in repeated_in(text, secrets) if len(each) >= MIN_EMBEDDED_CHARS]
-    if not repeated and scrub_name(text) == text:
+    if repeated := repeated_in(text, secrets):
+        repeated = [each for each in repeated if len(each) >= MIN_EMBEDDED_CHARS]
+    if not repeated and text in _clean_names:
         return call
+    if not repeated and scrub_name(text) == text:
+        _clean_names.keep(text, True)
+        return call
+    return _with_aliases(call, repeated)
 
+
+def _with_aliases(call: Call, repeated: list[str]) -> Call:
     def scrubbed(holder: Named, *fields: str) -> Named:
         given = {field: name for field in fields if (name := getattr(holder, field))}
         return replace(
@@ -194,7 +204,7 @@ def _scrub_names(call: Call, secrets: list[str]) -> Call:
     return replace(
         scrubbed(call, "client", "account", "endpoint", "model"),
         readings=tuple(scrubbed(each, "quota", "scope", "account") for each in call.readings),
-        failure=scrubbed(failure, "quota") if failure else None,
+        failure=scrubbed(call.failure, "quota") if call.failure else None,
     )
 
 

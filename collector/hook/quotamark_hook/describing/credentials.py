@@ -74,7 +74,7 @@ def find_credentials(headers: Mapping[str, str], query: str) -> list[str]:
         name, value = name.lower(), unquote_plus(value)
         value = value.partition("/")[0] if name == "x-amz-credential" else value
         found.append((_PARAMETER_RANKS[name], value))
-    return [value for _, value in sorted(found)] if found else []
+    return [found[0][1]] if len(found) == 1 else [value for _, value in sorted(found)]
 
 
 def digest(credential: str) -> str:
@@ -83,8 +83,7 @@ def digest(credential: str) -> str:
 
 def account_in_token(credential: str) -> str | None:
     """Returns the account number that a JWT gives as `actid`, as monday.com's do."""
-    parts = credential.split(".", 3)
-    if len(parts) == 3 and credential.startswith("eyJ"):
+    if credential.startswith("eyJ") and len(parts := credential.split(".", 3)) == 3:
         with suppress(ValueError):
             claim = _ACCOUNT_CLAIM.search(base64.urlsafe_b64decode(parts[1] + "=="))
             return claim[1].decode() if claim else None

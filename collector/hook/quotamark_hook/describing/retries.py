@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import hmac
+import hashlib
 import re
 from collections.abc import Mapping
 
@@ -26,6 +26,7 @@ ATTEMPT_HEADERS = {
     "x-goog-api-client": 1,
 }
 
+_TELLING_HEADERS = frozenset(IDEMPOTENCY_HEADERS + SELECTING_HEADERS)
 _ATTEMPT = re.compile(r"(?:^|\battempt=|\bgccl-attempt-count/)([0-9]{1,3})(?![\w.])")
 
 
@@ -33,12 +34,18 @@ def digest_request(
     key: bytes, method: str, url: str, headers: Mapping[str, str], body: bytes | bytearray
 ) -> int | None:
     """Returns a number that equal requests share, or None if too little of this one was seen."""
-    if named := next(filter(None, map(headers.get, IDEMPOTENCY_HEADERS)), None):
+    named, head = None, f"{method}\n{url}\n"
+    if not _TELLING_HEADERS.isdisjoint(headers):
+        named = next(filter(None, map(headers.get, IDEMPOTENCY_HEADERS)), None)
+        head += "".join(
+            f"{name}:{headers[name]}\n" for name in SELECTING_HEADERS if name in headers
+        )
+    if named:
         body = named.encode(errors="replace")
     elif not _is_whole(method, headers, body):
         return None
-    head = "\n".join((method, url, *(headers.get(name, "") for name in SELECTING_HEADERS), ""))
-    digest = hmac.digest(key, head.encode(errors="replace") + body, "sha256")
+    # A digest that is cut short cannot be extended, so it needs no HMAC, which is much slower.
+    digest = hashlib.sha256(key + f"{head}\n".encode(errors="replace") + body).digest()
     return int.from_bytes(digest[:DIGEST_BYTES], "big")
 
 

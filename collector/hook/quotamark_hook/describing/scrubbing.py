@@ -212,10 +212,10 @@ class Scrubber:
 
 def may_name_secrets(headers: dict[str, str]) -> bool:
     """Whether `Scrubber.names` could change these headers. For most responses it cannot."""
-    return any(
-        _is_odd_name(name) or (len(value) >= MIN_NAME_CHARS and _is_naming(name))
-        for name, value in headers.items()
-    )
+    for name in _naming_headers(tuple(headers)):
+        if len(headers[name]) >= MIN_NAME_CHARS or _is_odd_name(name):
+            return True
+    return False
 
 
 def digest_partition_keys(value: str) -> str:
@@ -236,6 +236,11 @@ def has_body(request_headers: dict[str, str]) -> bool:
 
 def cookie_values(set_cookie: str) -> list[str]:
     return _SET_COOKIE.findall(set_cookie)
+
+
+@lru_cache(maxsize=256)
+def _naming_headers(names: tuple[str, ...]) -> list[str]:
+    return [name for name in names if _is_naming(name) or _is_odd_name(name)]
 
 
 @lru_cache(maxsize=1024)

@@ -110,7 +110,7 @@ def hide_tokens(text: str, placeholder: Placeholder) -> str:
     """The text without JWTs and long random strings. UUIDs and short hex ids stay."""
     if "eyJ" in text:
         text = JWT.sub(placeholder, text)
-    return _replace(_LONG_WORD, _is_random, placeholder, text)
+    return _replace(_LONG_WORD, _is_random, placeholder, text) if _LONG_WORD.search(text) else text
 
 
 def hide_emails(text: str) -> str:

@@ -43,6 +43,7 @@ LABELLED_SEGMENT = re.compile(
     r"|/(?:key|token|secret)/(?=[0-9a-f-]{16,}(?:/|$)))[^/]+",
     re.IGNORECASE,
 )
+_LABEL = re.compile("pass|pwd|key/|token/|secret/")
 _BOT_ID = re.compile(r"\d{1,20}(?::|%3[Aa])")  # Telegram's public half, which names the account
 _ACCOUNT_ID = re.compile(r"(/Accounts/AC[0-9A-Za-z]{32}\b)")  # Twilio's, which looks random
 
@@ -90,6 +91,8 @@ def hide_in_path(path: str, secrets: list[str]) -> str:
 
 
 def hide_labelled_segments(path: str) -> str:
+    if not _LABEL.search(path.casefold()):  # which takes a fraction of the time
+        return path
     return LABELLED_SEGMENT.sub(rf"\1{ID}", path)
 
 
