@@ -23,13 +23,10 @@ RATE_S = 2
 LATENCY_S = 1
 
 _RECORDING_OFF = """
-class Blind:
+class Blind(collector.sources.proxy.observer.NoObserver):
     def __init__(self, *_): pass
-    async def request_chunk(self, *_): pass
-    request_sent = response_started = finish = __init__
-    response_chunk = request_chunk
 
-collector.sources.proxy.relay.Observer = Blind
+collector.sources.proxy.connection.Observer = Blind
 """
 
 

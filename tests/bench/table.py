@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from importlib import import_module
 from importlib.metadata import version
 
-LIBRARIES = ("aiohttp", "uvicorn", "uvloop", "django")
+LIBRARIES = ("httptools", "uvloop", "django")
 
 
 @dataclass(frozen=True, slots=True)

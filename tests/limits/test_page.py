@@ -8,12 +8,12 @@ from tests.support.needs import ROOT
 UNITS = {"KB": 1024, "MB": 1024**2, "GB": 1024**3, "days": 86_400}
 SOURCES = {
     "collector.sources.proxy": {
-        "A request's URL and headers": "headers:MAX_HEADERS_BYTES",
-        "A response's headers": "headers:MAX_HEADERS_BYTES upstream:MAX_RESPONSE_HEADERS",
-        "Interim or unasked responses at once": "wire:MAX_UNREAD_RESPONSES",
+        "A request's URL and headers": "headers:MAX_HEADERS_BYTES headers:MAX_HEADER_LINES",
+        "A response's headers": "headers:MAX_HEADERS_BYTES headers:MAX_HEADER_LINES",
         "Layers of percent-encoding in a path": "routing:MAX_DECODINGS",
         "Connecting to the API, with TLS": "upstream:CONNECT_TIMEOUT_S",
         "An idle connection": "upstream:API_IDLE_S server:CALLER_IDLE_S",
+        "Origins whose connections are kept": "upstream:MAX_POOLS",
         "Open files, of which a call in flight takes up to three": "server:MAX_OPEN_FILES",
         "Calls in flight after SIGTERM": "server:SHUTDOWN_GRACE_S",
     },

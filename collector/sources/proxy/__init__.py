@@ -1,4 +1,4 @@
-"""The reverse proxy: forwards calls untouched, and spools what it saw."""
+"""The proxy, which forwards calls untouched and spools what it saw."""
 
 from collector.sources.proxy.server import run_proxy
 

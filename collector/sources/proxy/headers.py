@@ -7,6 +7,7 @@ from collector.exchange import fold_headers
 Headers = Sequence[tuple[bytes, bytes]]
 
 MAX_HEADERS_BYTES = 256 * 1024  # of one request or response, with its first line
+MAX_HEADER_LINES = 2000
 OWN_PREFIX = b"x-quotamark-"
 OWN_COOKIE_PREFIX = b"quotamark_"
 
@@ -38,11 +39,13 @@ def fold(headers: Headers) -> dict[str, str]:
     )
 
 
-def end_to_end(headers: Headers, connection: str) -> Headers:
+def end_to_end(headers: Headers, connection: str, upgrading: bool = False) -> Headers:
     """Leave out the hop-by-hop headers, with those that the Connection header names."""
     dropped = _HOP_BY_HOP
-    if connection:
+    if connection and connection != "keep-alive":
         dropped |= {name.strip() for name in connection.encode().lower().split(b",")} - _FRAMING
+    if upgrading:
+        dropped -= {b"connection", b"upgrade"}
     return [header for header in headers if header[0].lower() not in dropped]
 
 

@@ -1,4 +1,4 @@
-"""Watches one call go by, and hands it to the outbox. No error in here reaches the call."""
+"""Watches one call go by, and hands it to the sink. No error in here reaches the call."""
 
 import time
 from collections.abc import Callable
@@ -9,9 +9,9 @@ from collector.bodies import BodyCapture
 from collector.exchange import ACCOUNT_NAME_HEADER, Exchange
 from collector.hook.quotamark_hook.watch import MAX_WHOLE_BYTES
 from collector.sources.proxy.headers import OWN_PREFIX
+from collector.sources.proxy.policy import CallSink
 from collector.sources.proxy.problems import log_bug
 from collector.sources.proxy.routing import Destination
-from collector.spool.outbox import Outbox
 from collector.spool.skew import uptime
 
 _OWN_PREFIX = OWN_PREFIX.decode()
@@ -21,14 +21,28 @@ def _text(raw: str) -> str:
     return raw if raw.isascii() else raw.encode("latin-1").decode(errors="replace")
 
 
+class NoObserver:
+    """Stands in for the observer of a call that is not recorded."""
+
+    def request_sent(self) -> None: ...
+
+    async def request_chunk(self, chunk: bytes) -> None: ...
+
+    def response_started(self, status: int, headers: dict[str, str]) -> None: ...
+
+    async def response_chunk(self, chunk: bytes, last: bool) -> None: ...
+
+    def finish(self, transfer_error: str | None) -> None: ...
+
+
 class Observer:
     def __init__(
-        self, route: Destination, method: str, sent: dict[str, str], outbox: Outbox
+        self, route: Destination, method: str, sent: dict[str, str], sink: CallSink
     ) -> None:
         headers = {name: value for name, value in sent.items() if not name.startswith(_OWN_PREFIX)}
         headers["host"] = route.base.host
         self._route = route
-        self._outbox = outbox
+        self._sink = sink
         self._began_at, started_at = uptime(), time.time()
         self._booted_at = started_at - self._began_at
         self._readable = True
@@ -52,7 +66,7 @@ class Observer:
             ),
         )
         self._response: BodyCapture | None = None
-        outbox.begin(route.api.slug)
+        sink.begin(route.api.slug)
 
     def request_sent(self) -> None:
         self._exchange.sent = True
@@ -93,7 +107,7 @@ class Observer:
                 call = reading.read_call(exchange, route.api, route.installation_key)
         except Exception as error:
             self._fail(error)
-        self._outbox.end(route.api.slug, call, self._booted_at)
+        self._sink.end(route.api.slug, call, self._booted_at)
 
     def _capture(self, headers: dict[str, str], needed: Callable[[], float]) -> BodyCapture | None:
         try:

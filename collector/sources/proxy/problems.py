@@ -13,7 +13,7 @@ log = logging.getLogger("collector.sources.proxy")
 
 
 class ProxyProblem(Enum):
-    BAD_REQUEST = 400, "The request is not valid HTTP/1.1. The proxy's own port has no TLS."
+    BAD_REQUEST = 400, "The request is ambiguous or not HTTP/1.1. The proxy's own port has no TLS."
     NOT_A_PATH = 400, "This is no forward proxy. Set the program's base URL to /SLUG on it."
     OUTSIDE_BASE_URL = 400, "The path's dot segments could lead out of the API's base URL."
     BAD_KEY = 401, "A valid quotamark key is needed, as X-Quotamark-Key or as /KEY/SLUG."
@@ -22,7 +22,6 @@ class ProxyProblem(Enum):
     PROXY_KEY = 407, "A valid quotamark key is needed, as the password in the proxy's URL."
     HEADERS_TOO_LARGE = 431, "The request's URL and headers are too large."
     PROXY_FAULT = 500, "The proxy failed. Its log says where."
-    WEBSOCKET = 501, "The proxy does not carry WebSockets. Open them at the API itself."
     UNREACHABLE = 502, "The API could not be reached. The request was not sent."
     TLS = 502, "TLS with the API failed, or its certificate is not trusted. Nothing was sent."
     OUTBOUND_PROXY = 502, "The proxy in HTTP(S)_PROXY is down, refused the call or is not HTTP."

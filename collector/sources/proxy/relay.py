@@ -1,24 +1,33 @@
 """Carries one call from the caller to the API and back."""
 
 import asyncio
+import errno
+from collections.abc import Callable, Coroutine
+from dataclasses import dataclass
 
-from aiohttp.http import RawResponseMessage
+from yarl import URL
 
-from collector.sources.proxy.caller import CallerConnection
+from collector.sources.proxy.caller import Caller
+from collector.sources.proxy.framing import (
+    BodyReader,
+    FramingError,
+    ResponseHead,
+    frame,
+    read_response,
+)
 from collector.sources.proxy.headers import (
     OWN_COOKIE_PREFIX,
     OWN_PREFIX,
     Headers,
     end_to_end,
-    fold,
     without_own_cookies,
 )
 from collector.sources.proxy.links import rewrite_links
-from collector.sources.proxy.observer import Observer
+from collector.sources.proxy.observer import NoObserver, Observer
 from collector.sources.proxy.problems import ProxyError, ProxyProblem, log_bug
 from collector.sources.proxy.routing import Destination
-from collector.sources.proxy.upstream import Transfer, Upstream
-from collector.spool.outbox import Outbox
+from collector.sources.proxy.upstream import Pool, Upstream
+from collector.sources.proxy.wire import Wire
 
 HUNG_UP = "caller hung up"
 
@@ -30,121 +39,205 @@ _EVENT_STREAMS = (
     "application/vnd.amazon.eventstream",
 )
 
+Spawn = Callable[[Coroutine[None, None, None]], asyncio.Task[None]]
+
+
+@dataclass(slots=True, repr=False)
+class Route:
+    """Where a request goes, and who watches it."""
+
+    origin: URL
+    target: str
+    observer: Observer | NoObserver
+    reverse: Destination | None = None  # set if the caller addressed the proxy, and not the API
+
 
 class Relay:
-    def __init__(self, caller: CallerConnection, route: Destination, outbox: Outbox) -> None:
+    """One call. Cancelling its task ends the call, and records why."""
+
+    def __init__(self, caller: Caller, route: Route, spawn: Spawn) -> None:
         self._caller = caller
         self._route = route
-        self._headers = _headers_for_api(caller, route)
-        self._transfer: Transfer | None = None
+        self._observer = route.observer
+        self._spawn = spawn
+        self._api: Wire | None = None
+        self._idle_s: float | None = None  # of a reused connection, until a response starts on it
         self._upload: asyncio.Task[None] | None = None
-        self._streams_events = False
-        self._observer = Observer(route, caller.method, caller.folded, outbox)
+        self._upload_broke = False
+        self._response: ResponseHead | None = None
+        self._recorded = False
+        request = caller.request
+        self._upgrading = (
+            request.folded.get("upgrade", "").strip().lower() == "websocket"
+            and request.framing == 0
+            and request.keep_alive
+        )
 
-    async def run(self, upstream: Upstream) -> None:
+    async def run(self, upstream: Upstream, task: asyncio.Task[None]) -> Wire | None:
+        """Relay the call in `task`. Return the API's connection if it became a WebSocket."""
+        caller = self._caller
+        caller.wire.on_end = task.cancel
         try:
-            self._observer.finish(await self._attempt(upstream))
-            if self._upload is not None and self._caller.answered and self._caller.task:
-                await self._upload  # an API may answer first and go on reading
+            pool = upstream.pool(self._route.origin)
+            api = await self._send_request(pool, task)
+            response = await self._relay_head(api, pool)
+            if response.status == 101:
+                self._record(None)
+                self._api = None
+                return api
+            await self._relay_body(api, response, pool)
+        except ProxyError as error:
+            self._fail(error.problem)
+        except asyncio.CancelledError:
+            if caller.answered or caller.wire.ended or self._upload_broke:
+                self._record(None if caller.answered or self._streams_events() else HUNG_UP)
+            else:
+                self._fail(ProxyProblem.PROXY_STOPPED)
+            raise
+        except Exception as error:
+            log_bug("forwarding a call", error)
+            self._fail(ProxyProblem.PROXY_FAULT)
         finally:
+            caller.wire.on_end = None
             if self._upload is not None:
                 self._upload.cancel()
-            if self._transfer is not None:
-                self._transfer.close()
+            if self._api is not None:
+                self._api.close()
+        return None
 
-    async def _attempt(self, upstream: Upstream) -> str | None:
-        """Relays the call, and returns the code of the failure that ended it, if any."""
-        caller = self._caller
+    async def _send_request(self, pool: Pool, task: asyncio.Task[None]) -> Wire:
+        caller, request = self._caller, self._caller.request
+        head = pool.request_head(request.method, self._route.target, self._headers_for_api())
         try:
-            self._transfer = await upstream.connect(self._route.base)
-            await self._send_request(self._transfer)
-            await self._relay_headers(self._transfer)
-            await self._relay_body(self._transfer)
-            return None
-        except ProxyError as error:
-            problem = error.problem
-        except asyncio.CancelledError:
-            if caller.answered or caller.hung_up:
-                caller.release()
-                return None if caller.answered or self._streams_events else HUNG_UP
-            problem = ProxyProblem.PROXY_STOPPED
-        except Exception as error:
-            log_bug(f"forwarding a call to {self._route.api.slug}", error)
-            problem = ProxyProblem.PROXY_FAULT
-        caller.answer(problem)
-        caller.release()
-        return problem.failure_code
-
-    async def _send_request(self, transfer: Transfer) -> None:
-        caller = self._caller
+            data = caller.body.take()
+        except FramingError:
+            caller.keep_alive = False
+            raise ProxyError(ProxyProblem.BAD_REQUEST) from None
+        api, self._idle_s = pool.reuse() or (await pool.connect(), None)
+        self._api = api
         self._observer.request_sent()
-        chunked = "transfer-encoding" in caller.folded
-        await transfer.start_request(caller.method, self._route.target, self._headers, chunked)
-        body = caller.whole_body()
-        if body is None:
-            transfer.expect_early_answer()
-            self._upload = asyncio.create_task(self._relay_upload(transfer))
-        elif body:
-            await transfer.write(body)
-            await transfer.end_request()
-            await self._observer.request_chunk(body)
+        if not caller.body.done:
+            api.keep_spare_socket()
+        api.write(head + frame(data, request.framing == "chunked", caller.body.done))
+        if data:
+            await self._observer.request_chunk(data)
+        if not caller.body.done:
+            self._upload = self._spawn(self._relay_upload(api, task))
+        if caller.wire.ended:  # before `on_end` was set
+            task.cancel()
+        return api
+
+    async def _relay_upload(self, api: Wire, task: asyncio.Task[None]) -> None:
+        caller, body = self._caller, self._caller.body
+        try:
+            while not body.done:
+                await api.drain()
+                data = await body.read()
+                await self._observer.request_chunk(data)  # first, as the answer ends the watching
+                api.write(frame(data, caller.request.framing == "chunked", body.done))
+        except (EOFError, FramingError):
+            self._upload_broke, caller.keep_alive = True, False
+            if not caller.wire.ended:
+                caller.fail(ProxyProblem.BAD_REQUEST)
+            task.cancel()
+
+    async def _relay_head(self, api: Wire, pool: Pool) -> ResponseHead:
+        caller = self._caller
+        while True:
+            try:
+                response = await read_response(api, caller.request.method)
+            except FramingError:
+                raise ProxyError(ProxyProblem.BAD_RESPONSE) from None
+            except EOFError:
+                if self._idle_s is not None:
+                    pool.closed_after(self._idle_s)
+                timed_out = getattr(api.error, "errno", None) == errno.ETIMEDOUT
+                problem = ProxyProblem.TIMEOUT if timed_out else ProxyProblem.CUT_OFF
+                raise ProxyError(problem) from None
+            self._idle_s, status = None, response.status
+            if status == 101 and not self._upgrading:
+                raise ProxyError(ProxyProblem.BAD_RESPONSE)
+            headers = self._headers_for_caller(response)
+            if status >= 200 or status == 101:
+                break
+            caller.send_interim(status, response.reason, headers)
+            await caller.wire.drain()
+            await asyncio.sleep(0)  # or a flood of them would hold up other calls
+        self._response = response
+        self._observer.response_started(status, response.folded)
+        if status == 101:
+            caller.send_interim(status, response.reason, headers)
         else:
-            await transfer.end_request()
+            caller.start_response(status, response.reason, headers, response.framing)
+        return response
 
-    async def _relay_upload(self, transfer: Transfer) -> None:
-        async for chunk in self._caller.body_chunks():
-            await self._observer.request_chunk(chunk)  # first, as the answer ends the watching
-            await transfer.write(chunk)
-        await transfer.end_request()
+    async def _relay_body(self, api: Wire, response: ResponseHead, pool: Pool) -> None:
+        caller, body = self._caller, BodyReader(api, response)
+        try:
+            data = body.take()
+            while not body.done:
+                caller.write(data, last=False)
+                await self._observer.response_chunk(data, last=False)
+                data = b""  # or each waiting stream would hold its last piece
+                await caller.wire.drain()
+                data = await body.read()
+        except (EOFError, FramingError):
+            raise ProxyError(ProxyProblem.CUT_OFF) from None
+        caller.write(data, last=True)
+        caller.wire.on_end = None
+        if "content-encoding" in response.folded:
+            self._spawn(self._record_end(data))  # the next call need not wait for the decoding
+            self._recorded = True
+        else:
+            await self._observer.response_chunk(data, last=True)
+            self._record(None)
+        if self._upload is not None:
+            await self._upload  # an API may answer first and go on reading
+            await api.drain()
+            api.drop_spare_socket()
+        if response.keep_alive and not api.blocked:
+            self._api = None
+            pool.keep(api, response.folded.get("keep-alive"))
 
-    async def _relay_headers(self, transfer: Transfer) -> None:
-        while (message := await transfer.read_headers()).code < 200:
-            headers = self._headers_for_caller(message, fold(message.raw_headers))
-            self._caller.send_interim(message.code, _reason(message), headers)
-        folded = fold(message.raw_headers)
-        self._observer.response_started(message.code, folded)
-        self._streams_events = folded.get("content-type", "").lower().startswith(_EVENT_STREAMS)
-        headers = self._headers_for_caller(message, folded)
-        sized = "content-length" in folded
-        self._caller.start_response(message.code, _reason(message), headers, sized)
+    async def _record_end(self, data: bytes) -> None:
+        try:
+            await self._observer.response_chunk(data, last=True)
+        finally:
+            self._observer.finish(None)
 
-    async def _relay_body(self, transfer: Transfer) -> None:
-        caller, last = self._caller, False
-        if not transfer.body_is_here:
-            caller.flush()
-        while not last:
-            await caller.drain()
-            chunk, last = await transfer.read_body()
-            caller.write(chunk)
-            if last:
-                caller.end_response()
-                if self._upload is None or self._upload.done():
-                    caller.release()  # neither side need wait while the body is decoded
-                    transfer.close()
-                    self._transfer = None
-            else:
-                caller.flush()
-            await self._observer.response_chunk(chunk, last)
+    def _record(self, failure_code: str | None) -> None:
+        if not self._recorded:
+            self._recorded = True
+            self._observer.finish(failure_code)
 
-    def _headers_for_caller(self, message: RawResponseMessage, folded: dict[str, str]) -> Headers:
-        headers = end_to_end(message.raw_headers, folded.get("connection", ""))
-        if "location" in folded or "link" in folded:
-            return rewrite_links(headers, self._route, self._caller.origin)
+    def _fail(self, problem: ProxyProblem) -> None:
+        self._caller.fail(problem)
+        self._record(problem.failure_code)
+
+    def _streams_events(self) -> bool:
+        media_type = self._response.folded.get("content-type", "") if self._response else ""
+        return media_type.lower().startswith(_EVENT_STREAMS)
+
+    def _headers_for_api(self) -> Headers:
+        request, route = self._caller.request, self._route
+        host = (route.origin.host_port_subcomponent or "").encode()
+        headers = [] if "host" in request.folded else [(b"Host", host)]
+        connection = request.folded.get("connection", "")
+        for name, value in end_to_end(request.headers, connection, self._upgrading):
+            lowered = name.lower()
+            if route.reverse and lowered == b"host":
+                value = host
+            elif route.reverse and lowered == b"cookie" and OWN_COOKIE_PREFIX in value:
+                if not (value := without_own_cookies(value)):
+                    continue
+            elif lowered.startswith(OWN_PREFIX) and isinstance(route.observer, Observer):
+                continue  # in a call that is not recorded, it may be meant for an installation
+            headers.append((name, value))
         return headers
 
-
-def _headers_for_api(caller: CallerConnection, route: Destination) -> Headers:
-    host = route.base.host.encode()
-    headers = [] if "host" in caller.folded else [(b"Host", host)]
-    for name, value in end_to_end(caller.headers, caller.folded.get("connection", "")):
-        lowered = name.lower()
-        if lowered == b"cookie" and OWN_COOKIE_PREFIX in value:
-            if theirs := without_own_cookies(value):
-                headers.append((name, theirs))
-        elif not lowered.startswith(OWN_PREFIX):
-            headers.append((name, host if lowered == b"host" else value))
-    return headers
-
-
-def _reason(message: RawResponseMessage) -> bytes:
-    return message.reason.encode(errors="surrogateescape")
+    def _headers_for_caller(self, response: ResponseHead) -> Headers:
+        folded = response.folded
+        headers = end_to_end(response.headers, folded.get("connection", ""), response.status == 101)
+        if self._route.reverse and ("location" in folded or "link" in folded):
+            return rewrite_links(headers, self._route.reverse, self._caller.origin)
+        return headers

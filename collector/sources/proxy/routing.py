@@ -1,5 +1,6 @@
 """Finds the API that a request is meant for, and keeps the request under its base URL."""
 
+import contextlib
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -9,11 +10,14 @@ from urllib.parse import unquote
 from yarl import URL
 
 from collector.settings import KEY_PREFIX, Settings, WatchedApi, hash_key
+from collector.sources.proxy.live_settings import LiveSettings
 from collector.sources.proxy.problems import ProxyError, ProxyProblem
 
 MAX_CACHED_BASE_URLS = 1024
 MAX_DECODINGS = 4  # layers of percent-encoding that servers in a row might take off
 
+_URL = re.compile(r"(https?)://([^/?]*)(.*)", re.IGNORECASE | re.ASCII)
+_AUTHORITY = re.compile(r"(?:\w[\w.-]{0,253}|\[[\da-fA-F:.]+\])(?::\d{1,5})?", re.ASCII)
 _SEGMENT = re.compile(r"/([^/?]*)")
 _SLUG_HOST = re.compile(r"([^.]+)\.localhost\.?(?::\d*)?")
 _SEPARATOR = re.compile(r"[/\\]")
@@ -32,7 +36,8 @@ class Base:
 @lru_cache(MAX_CACHED_BASE_URLS)
 def parse_base(base_url: str) -> Base:
     url = URL(base_url)
-    return Base(url.origin(), url.host_port_subcomponent or "", url.raw_path.rstrip("/"))
+    origin = url.origin().with_port(None) if url.is_default_port() else url.origin()
+    return Base(origin, url.host_port_subcomponent or "", url.raw_path.rstrip("/"))
 
 
 @dataclass(frozen=True, slots=True, repr=False)
@@ -46,8 +51,43 @@ class Destination:
 
     @property
     def target(self) -> str:
-        target = self.base.path + self.rest
-        return target if target.startswith("/") else f"/{target}"
+        return _rooted(self.base.path + self.rest)
+
+
+@dataclass(frozen=True, slots=True)
+class Reverse:
+    """The reverse proxy's routes, which lead from /SLUG to an API."""
+
+    settings: LiveSettings
+    require_key: bool
+
+    def find(self, target: str, headers: Mapping[str, str]) -> Destination:
+        try:
+            return find_route(target, headers, self.settings.recent(), self.require_key)
+        except ProxyError:  # the API or the key may have been added a moment ago
+            return find_route(target, headers, self.settings.reread(), self.require_key)
+
+
+@lru_cache(MAX_CACHED_BASE_URLS)
+def parse_origin(scheme: str, authority: str) -> URL:
+    """Return the origin that a request to a forward proxy names."""
+    with contextlib.suppress(ValueError):
+        if _AUTHORITY.fullmatch(authority):
+            return parse_base(f"{scheme}://{authority}").origin
+    raise ProxyError(ProxyProblem.BAD_REQUEST)
+
+
+def split_url(url: str) -> tuple[URL, str]:
+    """Return the origin of an absolute URL, and its path and query as they were sent."""
+    match = _URL.fullmatch(url)
+    if match is None:
+        raise ProxyError(ProxyProblem.BAD_REQUEST)
+    scheme, authority, target = match.groups()
+    return parse_origin(scheme.lower(), authority), _rooted(target)
+
+
+def _rooted(target: str) -> str:
+    return target if target.startswith("/") else f"/{target}"
 
 
 def slug_in_host(headers: Mapping[str, str]) -> str | None:

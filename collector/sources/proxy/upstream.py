@@ -1,164 +1,186 @@
-"""The API's side of a call. Only this module and `wire` know aiohttp's insides.
-
-It uses aiohttp's connection pool, TLS, tunnels and response parser, but not its session, which
-adds headers, drops bytes that are not UTF-8 and repeats that differ in case, hides interim
-responses and sends a request again when a connection drops.
-"""
+"""Opens connections to APIs, and keeps them between calls for as long as the API will."""
 
 import asyncio
+import base64
 import contextlib
 import errno
+import re
+import socket
 import ssl
-from functools import lru_cache, partial
+import time
+from collections.abc import Sequence
+from functools import partial
+from math import inf
 
-import aiohttp
-from aiohttp.connector import Connection
-from aiohttp.http import HttpProcessingError, RawResponseMessage, StreamWriter
+import aiohappyeyeballs
 from yarl import URL
 
 from collector.sources.proxy.environment import load_trust, outbound_proxy
-from collector.sources.proxy.headers import MAX_HEADERS_BYTES, Headers, serialize
+from collector.sources.proxy.framing import FramingError, read_response
+from collector.sources.proxy.headers import Headers, serialize
 from collector.sources.proxy.problems import ProxyError, ProxyProblem
-from collector.sources.proxy.routing import MAX_CACHED_BASE_URLS, Base
-from collector.sources.proxy.wire import TlsContext, Wire
+from collector.sources.proxy.wire import TlsLayer, Wire
 
 CONNECT_TIMEOUT_S = 30  # with the TLS handshake; nothing after that has a time-out
-# Under the 5 s of common servers: a request that crosses the API's close is not sent again.
+NEXT_ADDRESS_S = 0.25  # before a host's next address is tried as well
+ADDRESSES_KEPT_S = 10
+# A request that crosses the API's close is lost, as none is sent twice. So a connection is reused
+# within a share of the time that the API keeps it, and within the 5 s of common servers.
 API_IDLE_S = 4
-READ_BUFFER_BYTES = 64 * 1024
-MAX_RESPONSE_HEADERS = 2000
+IDLE_SHARE = 0.75
+MIN_IDLE_S = 0.1  # so that a restart, which closes connections of any age, does not end all reuse
+MAX_POOLS = 1024  # past it, the oldest is forgotten with what it has learned
+
+_TIMEOUT_HINT = re.compile(r"\btimeout\s*=\s*\"?(\d{1,9})", re.IGNORECASE | re.ASCII)
 
 
-class Transfer:
-    """One request and its response, on a connection to the API."""
+class Pool:
+    """The connections to one origin."""
 
-    def __init__(self, connection: Connection, way: aiohttp.ClientRequest) -> None:
-        assert isinstance(connection.protocol, Wire)
-        self._connection = connection
-        self._wire = connection.protocol
-        self._way = way
-        self._writer = StreamWriter(self._wire, asyncio.get_running_loop())
-        self._writable = True
-        self._request_ended = False
-        self._body: aiohttp.StreamReader | None = None
+    def __init__(self, origin: URL, tls: ssl.SSLContext) -> None:
+        self._origin = origin
+        self._tls = tls
+        self._proxy = outbound_proxy(origin)
+        self._asks_proxy = self._proxy is not None and origin.scheme == "http"
+        self._idle: dict[Wire, float] = {}  # since when, with the latest last
+        self._hinted_s = self._learned_s = float(API_IDLE_S)
+        self._lookup: asyncio.Task[Sequence[aiohappyeyeballs.AddrInfoType]] | None = None
+        self._looked_up_at = 0.0
+        self._closed = False
 
-    async def start_request(
-        self, method: str, target: str, headers: Headers, chunked: bool
-    ) -> None:
-        if self._way.proxy and not self._way.is_ssl():
-            target = f"{self._way.url}{target}"
-            if credentials := self._way.headers.get("Proxy-Authorization"):
-                headers = [*headers, (b"Proxy-Authorization", credentials.encode())]
-        self._wire.set_response_params(
-            skip_payload=method == "HEAD",
-            read_until_eof=True,
-            auto_decompress=False,
-            read_bufsize=READ_BUFFER_BYTES,
-            max_line_size=MAX_HEADERS_BYTES,
-            max_field_size=MAX_HEADERS_BYTES,
-            max_headers=MAX_RESPONSE_HEADERS,
-        )
-        await self.write(serialize(f"{method} {target} HTTP/1.1".encode("latin-1"), headers))
-        if chunked:
-            self._writer.enable_chunking()
+    def request_head(self, method: str, target: str, headers: Headers) -> bytes:
+        if self._asks_proxy:
+            target, headers = f"{self._origin}{target}", [*headers, *self._proxy_credentials()]
+        return serialize(f"{method} {target} HTTP/1.1".encode("latin-1"), headers)
 
-    async def write(self, chunk: bytes) -> None:
-        """Does nothing once the API has closed: it may have answered, which reading will tell."""
-        if self._writable and chunk:
-            try:
-                await self._writer.write(chunk)
-            except OSError:
-                self._writable = False
+    def reuse(self) -> tuple[Wire, float] | None:
+        """Return an idle connection that is safe to use, and the seconds that it was idle."""
+        now = time.monotonic()
+        while self._idle:
+            wire = next(reversed(self._idle))
+            idle_s = now - self._idle[wire]
+            if idle_s >= self._hinted_s or idle_s >= self._learned_s:
+                break  # it stays open, to show when the API closes it
+            if wire.is_quiet():
+                del self._idle[wire]
+                wire.on_end = None
+                return wire, idle_s
+            self._drop(wire)  # it is closing, or holds a response that nobody asked for
+        return None
 
-    def expect_early_answer(self) -> None:
-        self._wire.keep_spare_socket()
+    def keep(self, wire: Wire, hint: str | None) -> None:
+        """Take back a connection whose call ran to its end. `hint` is the Keep-Alive header."""
+        if hint and (timeout := _TIMEOUT_HINT.search(hint)):
+            self._hinted_s = IDLE_SHARE * int(timeout[1])
+        if wire.unread or wire.ended or self._closed:
+            wire.close()
+        else:
+            self._idle[wire] = time.monotonic()
+            wire.on_end = partial(self._drop, wire)
 
-    async def end_request(self) -> None:
-        if self._writable:
-            self._request_ended = True
-            with contextlib.suppress(OSError):
-                await self._writer.write_eof()
+    def closed_after(self, idle_s: float) -> None:
+        """Learn from the API's closing of a connection that had been idle this long."""
+        self._learned_s = min(self._learned_s, max(IDLE_SHARE * idle_s, MIN_IDLE_S))
 
-    async def read_headers(self) -> RawResponseMessage:
-        """The next response, which may be an interim one."""
-        try:
-            message, body = await self._wire.read()
-        except HttpProcessingError:
-            raise ProxyError(ProxyProblem.BAD_RESPONSE) from None
-        except (aiohttp.ClientError, OSError) as error:
-            raise ProxyError(
-                ProxyProblem.TIMEOUT if _timed_out(error) else ProxyProblem.CUT_OFF
-            ) from None
-        if message.code == 101 or message.code < 100:  # no upgrade was offered
-            raise ProxyError(ProxyProblem.BAD_RESPONSE)
-        if message.code >= 200:
-            self._body = body
-        return message
-
-    @property
-    def body_is_here(self) -> bool:
-        """Whether all of the body has come, so that reading it will not wait."""
-        return self._body is not None and self._body.is_eof()
-
-    async def read_body(self) -> tuple[bytes, bool]:
-        """What has come of the body, and whether that is the last of it."""
-        assert self._body is not None
-        try:
-            return await self._body.readany(), self._body.at_eof()
-        except (aiohttp.ClientError, HttpProcessingError, OSError):
-            raise ProxyError(ProxyProblem.CUT_OFF) from None
+    def close_idle(self, before: float) -> None:
+        for wire in [wire for wire, since in self._idle.items() if since < before]:
+            self._learned_s = API_IDLE_S  # the API kept this one for the whole time
+            del self._idle[wire]
+            wire.close()
 
     def close(self) -> None:
-        """Keep the connection for another call only if this one ran to its end both ways."""
-        self._wire.close_spare_socket()
-        if self._request_ended and self._body is not None and self._body.at_eof():
-            self._connection.release()
-        else:
-            self._wire.abort()
-            self._connection.close()
+        """Close the idle connections, and each of the others when its call ends."""
+        self._closed = True
+        self.close_idle(inf)
+
+    async def connect(self, tunnel: bool = False) -> Wire:
+        """Open a connection for requests or, for a tunnel, one with no TLS of ours to the API."""
+        try:
+            with contextlib.ExitStack() as on_failure:
+                async with asyncio.timeout(CONNECT_TIMEOUT_S):
+                    wire = await self._dial(self._proxy or self._origin)
+                    on_failure.callback(wire.close)
+                    if self._proxy is not None:
+                        await self._pass_proxy(wire, self._proxy)
+                    if self._origin.scheme == "https" and not tunnel:
+                        await wire.start_tls(TlsLayer(self._tls, self._origin.raw_host))
+                on_failure.pop_all()
+        except TimeoutError:
+            raise ProxyError(ProxyProblem.TIMEOUT) from None
+        except ssl.SSLError:
+            raise ProxyError(ProxyProblem.TLS) from None
+        except (OSError, EOFError):
+            problem = ProxyProblem.OUTBOUND_PROXY if self._proxy else ProxyProblem.UNREACHABLE
+            raise ProxyError(problem) from None
+        return wire
+
+    async def _dial(self, url: URL) -> Wire:
+        loop, now = asyncio.get_running_loop(), time.monotonic()
+        if self._lookup is None or now - self._looked_up_at > ADDRESSES_KEPT_S:
+            self._lookup, self._looked_up_at = loop.create_task(self._look_up(url)), now
+        addresses = await asyncio.shield(self._lookup)  # other calls wait for it too
+        if not addresses:
+            self._lookup = None
+            raise OSError(errno.EHOSTUNREACH, "The host has no address.")
+        sock = await aiohappyeyeballs.start_connection(
+            addresses, happy_eyeballs_delay=NEXT_ADDRESS_S
+        )
+        return (await loop.create_connection(Wire, sock=sock))[1]
+
+    @staticmethod
+    async def _look_up(url: URL) -> Sequence[aiohappyeyeballs.AddrInfoType]:
+        try:
+            return await asyncio.get_running_loop().getaddrinfo(
+                url.raw_host, url.port, type=socket.SOCK_STREAM
+            )
+        except (OSError, UnicodeError):
+            return []
+
+    async def _pass_proxy(self, wire: Wire, proxy: URL) -> None:
+        if proxy.scheme == "https":
+            await wire.start_tls(TlsLayer(self._tls, proxy.raw_host))
+        if self._asks_proxy:
+            return
+        authority = f"{self._origin.host_subcomponent}:{self._origin.port}".encode()
+        headers = [(b"Host", authority), *self._proxy_credentials()]
+        wire.write(serialize(b"CONNECT %b HTTP/1.1" % authority, headers))
+        with contextlib.suppress(FramingError):
+            if (await read_response(wire, "CONNECT")).status // 100 == 2:
+                return
+        raise ProxyError(ProxyProblem.OUTBOUND_PROXY)
+
+    def _proxy_credentials(self) -> Headers:
+        if self._proxy is None or not (self._proxy.user or self._proxy.password):
+            return []
+        pair = f"{self._proxy.user or ''}:{self._proxy.password or ''}".encode()
+        return [(b"Proxy-Authorization", b"Basic " + base64.b64encode(pair))]
+
+    def _drop(self, wire: Wire) -> None:
+        self.closed_after(time.monotonic() - self._idle.pop(wire))
+        wire.close()
 
 
 class Upstream:
-    """The pool of connections to all APIs. Make it on the event loop."""
+    """The pools of all origins."""
 
     def __init__(self) -> None:
-        tls = TlsContext(ssl.PROTOCOL_TLS_CLIENT)
-        tls.set_alpn_protocols(["http/1.1"])
-        load_trust(tls)
-        self._connector = aiohttp.TCPConnector(limit=0, keepalive_timeout=API_IDLE_S, ssl=tls)
-        self._connector._factory = partial(Wire, asyncio.get_running_loop())  # type: ignore[assignment]
-        self._timeout = aiohttp.ClientTimeout(sock_connect=CONNECT_TIMEOUT_S)
-        self._way_to = lru_cache(MAX_CACHED_BASE_URLS)(_way_to)
+        self._tls = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+        self._tls.set_alpn_protocols(["http/1.1"])
+        load_trust(self._tls)
+        self._pools: dict[URL, Pool] = {}
 
-    async def connect(self, base: Base) -> Transfer:
-        way = self._way_to(base.origin)
-        while True:
-            try:
-                connection = await self._connector.connect(way, [], self._timeout)
-            except (aiohttp.ClientError, OSError) as error:
-                raise ProxyError(_connect_problem(error)) from None
-            if connection.protocol is not None and len(connection.protocol) == 0:
-                return Transfer(connection, way)
-            connection.close()  # it holds a response that nobody asked for, such as an idle 408
+    def pool(self, origin: URL) -> Pool:
+        pool = self._pools.get(origin)
+        if pool is None:
+            if len(self._pools) >= MAX_POOLS:
+                self._pools.pop(next(iter(self._pools))).close()
+            pool = self._pools[origin] = Pool(origin, self._tls)
+        return pool
 
-    async def close(self) -> None:
-        await self._connector.close()
+    async def open_tunnel(self, origin: URL) -> Wire:
+        return await Pool(origin, self._tls).connect(tunnel=True)
 
-
-def _way_to(origin: URL) -> aiohttp.ClientRequest:
-    """The connector takes a request to learn where to connect. This one is never sent."""
-    return aiohttp.ClientRequest(
-        "GET", origin, proxy=outbound_proxy(origin), loop=asyncio.get_running_loop()
-    )
-
-
-def _timed_out(error: Exception) -> bool:
-    return isinstance(error, TimeoutError) or getattr(error, "errno", None) == errno.ETIMEDOUT
-
-
-def _connect_problem(error: Exception) -> ProxyProblem:
-    if isinstance(error, aiohttp.ClientSSLError):
-        return ProxyProblem.TLS
-    if isinstance(error, aiohttp.ClientProxyConnectionError | aiohttp.ClientResponseError):
-        return ProxyProblem.OUTBOUND_PROXY
-    return ProxyProblem.TIMEOUT if _timed_out(error) else ProxyProblem.UNREACHABLE
+    def close_idle(self, now: float) -> None:
+        """Close the connections that have been idle too long by the monotonic time `now`."""
+        for pool in self._pools.values():
+            pool.close_idle(now - API_IDLE_S)

@@ -67,9 +67,11 @@ def test_own_failures_are_marked_problems(proxy, watch, target, options, status,
     assert api.connections == 0
 
 
-def test_a_websocket_is_refused_by_name(proxy, watch):
-    answer = proxy.ask(f"/{watch().slug}/a", "Connection: Upgrade", "Upgrade: websocket")
-    assert (answer.status, answer.header("x-quotamark-problem")) == (501, "websocket")
+def test_links_keep_the_scheme_of_a_tls_proxy_in_front(proxy, watch):
+    api = watch()
+    api.script = response(headers=[f"Location: {api.url}/b"])
+    answer = proxy.ask(f"/{api.slug}/a", "X-Forwarded-Proto: https", host="proxy.example.test")
+    assert answer.header("location") == f"https://proxy.example.test/{api.slug}/b"
 
 
 def test_endless_headers_are_refused(proxy):

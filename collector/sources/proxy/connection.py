@@ -1,0 +1,228 @@
+"""Serves one caller's connection: its requests in order, or the tunnel that it asks for."""
+
+import asyncio
+import contextlib
+import ssl
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from yarl import URL
+
+from collector.sources.proxy.caller import Caller
+from collector.sources.proxy.framing import (
+    FramingError,
+    HeadTooLargeError,
+    RequestHead,
+    read_request,
+)
+from collector.sources.proxy.headers import MAX_HEADERS_BYTES
+from collector.sources.proxy.observer import NoObserver, Observer
+from collector.sources.proxy.policy import CallSink, ForwardPolicy
+from collector.sources.proxy.problems import ProxyError, ProxyProblem, log_bug
+from collector.sources.proxy.relay import Relay, Route, Spawn
+from collector.sources.proxy.routing import (
+    Destination,
+    Reverse,
+    parse_base,
+    parse_origin,
+    slug_in_host,
+    split_url,
+)
+from collector.sources.proxy.upstream import Upstream
+from collector.sources.proxy.wire import TlsLayer, Wire, splice
+
+HEALTH_PATH = "/healthz"
+
+_HEALTHY = 200, b"OK", [(b"Content-Type", b"text/plain"), (b"Content-Length", b"3")], b"ok\n"
+_CONNECTED = b"HTTP/1.1 200 Connection established\r\n\r\n"
+_TLS_HANDSHAKE = b"\x16"
+_UNREADABLE = RequestHead("GET", "", [], {}, 0, http_10=False, keep_alive=False)
+
+
+@dataclass(frozen=True, slots=True)
+class Services:
+    """What all the connections of one listener share."""
+
+    sink: CallSink
+    reverse: Reverse | None
+    forward: ForwardPolicy | None
+    upstream: Upstream
+    spawn: Spawn
+
+
+@dataclass(frozen=True, slots=True, repr=False)
+class _Tunnel:
+    origin: URL
+    proxy_headers: Mapping[str, str]
+
+
+class Connection:
+    """A caller's connection, and the task that serves it."""
+
+    def __init__(self, wire: Wire, services: Services) -> None:
+        self.idle_since: float | None = time.monotonic()  # None during a call or a splice
+        self._wire = wire
+        self._services = services
+        self._caller: Caller | None = None  # of the call in flight
+        self._tunnel: _Tunnel | None = None  # the one whose requests are being read
+        self._stopping = False
+        self.task = services.spawn(self._serve())
+        self.task.add_done_callback(lambda _: (self._caller or wire).close())
+
+    def stop(self) -> None:
+        """Close it after the call in flight, or now if there is none."""
+        self._stopping = True
+        if self._caller is None:
+            self.task.cancel()
+        else:
+            self._caller.keep_alive = False
+
+    async def _serve(self) -> None:
+        try:
+            with contextlib.suppress(EOFError, FramingError):
+                while await self._serve_request():
+                    if self._wire.unread:
+                        await asyncio.sleep(0)  # or pipelined requests would hold up other calls
+                # With bytes still coming, a close would be a reset that may destroy the response.
+                while self._caller is None and not self._stopping:
+                    self._wire.end_writing()
+                    self._wire.take()
+                    await self._wire.more()
+        except Exception as error:  # the event loop would log its text
+            log_bug("the proxy", error)
+
+    async def _serve_request(self) -> bool:
+        """Serve the next request, and return whether another may follow."""
+        wire = self._wire
+        try:
+            request = await read_request(wire)
+        except FramingError as error:
+            too_large = isinstance(error, HeadTooLargeError)
+            problem = ProxyProblem.HEADERS_TOO_LARGE if too_large else ProxyProblem.BAD_REQUEST
+            Caller(wire, _UNREADABLE).fail(problem)
+            return False
+        self._caller = caller = Caller(wire, request)
+        self.idle_since = None
+        try:
+            if request.method == "CONNECT":
+                return await self._open_tunnel(caller)
+            if self._asks_health(request):
+                caller.answer(*_HEALTHY)
+            else:
+                relay = Relay(caller, self._route(request), self._services.spawn)
+                if websocket := await relay.run(self._services.upstream, self.task):
+                    return await self._splice(websocket)
+        except ProxyError as error:
+            caller.fail(error.problem)
+        except EOFError:
+            raise
+        except Exception as error:
+            log_bug("the proxy", error)
+            caller.fail(ProxyProblem.PROXY_FAULT)
+        if wire.blocked:
+            await wire.drain()
+        if not caller.answered:
+            return False
+        self._caller, self.idle_since = None, time.monotonic()
+        if not caller.keep_alive:
+            return False
+        while not caller.body.done:  # of a request that was not forwarded to its end
+            await caller.body.read()
+        return True
+
+    def _asks_health(self, request: RequestHead) -> bool:
+        return (
+            request.target.partition("?")[0] == HEALTH_PATH
+            and self._tunnel is None
+            and not slug_in_host(request.folded)
+        )
+
+    def _route(self, request: RequestHead) -> Route:
+        services, target, headers = self._services, request.target, request.folded
+        if self._tunnel is None and target.startswith("/"):
+            if services.reverse is None:
+                raise ProxyError(ProxyProblem.UNKNOWN_API)
+            found = services.reverse.find(target, headers)
+            observer = Observer(found, request.method, headers, services.sink)
+            return Route(found.base.origin, found.target, observer, found)
+        if services.forward is None:
+            raise ProxyError(ProxyProblem.NOT_A_PATH)
+        proxy_headers: Mapping[str, str] = headers
+        if self._tunnel is None:
+            origin, target = split_url(target)
+        else:
+            origin, proxy_headers = self._tunnel.origin, self._tunnel.proxy_headers
+            if not target.startswith("/") and target != "*":
+                named, target = split_url(target)
+                if named != origin:
+                    raise ProxyError(ProxyProblem.BAD_REQUEST)
+        watch = services.forward.watch(origin, target, headers, proxy_headers)
+        if watch is None:
+            return Route(origin, target, NoObserver())
+        base = parse_base(watch.api.base_url)
+        client = headers.get("x-quotamark-client", "").strip() or watch.client
+        rest = target.removeprefix(base.path)
+        found = Destination(watch.api, base, watch.installation_key, client, "", rest)
+        return Route(origin, target, Observer(found, request.method, headers, services.sink))
+
+    async def _open_tunnel(self, caller: Caller) -> bool:
+        """Answer a CONNECT, and return whether requests are to be read inside it."""
+        policy, wire, request = self._services.forward, self._wire, caller.request
+        if policy is None:
+            raise ProxyError(ProxyProblem.NOT_A_PATH)
+        if self._tunnel is not None or request.framing != 0:
+            raise ProxyError(ProxyProblem.BAD_REQUEST)
+        origin = parse_origin("https", request.target)
+        host, port = origin.raw_host or "", origin.port or 0
+        if not policy.reads_tunnel(host, port, request.folded):
+            api = await self._services.upstream.open_tunnel(origin)
+            wire.write(_CONNECTED)
+            return await self._splice(api)
+
+        wire.write(_CONNECTED)
+        caller.response_started = True  # so that no problem is written into the tunnel
+        if self._stopping:
+            return False
+        self._caller, self.idle_since = None, time.monotonic()
+        while not wire.unread:
+            await wire.more()
+        if not wire.unread.startswith(_TLS_HANDSHAKE):
+            self._tunnel = _Tunnel(
+                parse_origin("http", f"{origin.host_subcomponent}:{port}"), request.folded
+            )
+            return True
+        try:
+            layer, hello = await self._read_hello(policy.tls_context(host))
+            if layer.session.selected_alpn_protocol() != "h2":
+                await wire.start_tls(layer)
+                self._tunnel = _Tunnel(origin, request.folded)
+                return True
+        except (ssl.SSLError, EOFError):
+            policy.not_read(host, port, "handshake")
+            raise EOFError from None
+        policy.not_read(host, port, "http2")
+        wire.put_back(hello)
+        return await self._splice(await self._services.upstream.open_tunnel(origin))
+
+    async def _read_hello(self, context: ssl.SSLContext) -> tuple[TlsLayer, bytes]:
+        """Return a session that has its answer ready but unsent, and the hello that it answers."""
+        context.set_alpn_protocols(["http/1.1", "h2"])  # so h2 is chosen only if it must be
+        layer, hello = TlsLayer(context), b""
+        while True:
+            data = self._wire.take()
+            hello += data
+            layer.decrypt(data)
+            if layer.outgoing.pending:
+                return layer, hello
+            if len(hello) > MAX_HEADERS_BYTES:
+                raise EOFError
+            await self._wire.more()
+
+    async def _splice(self, api: Wire) -> bool:
+        self._caller = self.idle_since = None
+        if self._stopping:
+            api.close()
+        else:
+            await splice(self._wire, api)
+        return False
