@@ -95,6 +95,7 @@ class Call(Struct, frozen=True, array_like=True, kw_only=True, gc=False):
     model: str | None = None
     tokens: Tokens | None = None
     span_id: int | None = None  # which a hook and a span of one call share
+    team: str | None = None  # as a span names it
 
 
 class OpenCalls(Struct, frozen=True, array_like=True):

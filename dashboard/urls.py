@@ -13,6 +13,7 @@ from dashboard.pages import (
     quota,
     refusals,
     settings,
+    teams,
     upload,
     usage_csv,
 )
@@ -49,6 +50,9 @@ urlpatterns = [
     path("settings/endpoints/<int:pk>", name.edit_name, {"model": Endpoint}, name="edit-endpoint"),
     path("settings/clients/<int:pk>", name.edit_name, {"model": Client}, name="edit-client"),
     path("settings/accounts/<int:pk>", name.edit_name, {"model": Account}, name="edit-account"),
+    path("settings/teams", teams.teams_page, name="teams"),
+    path("settings/teams/<int:pk>", teams.edit_team, name="edit-team"),
+    path("settings/teams/<int:pk>/remove", teams.remove_team, name="remove-team"),
     path("settings/import", upload.import_page, name="import"),
     path("settings/import/<int:pk>", upload.import_progress, name="import-progress"),
     path("", include("dashboard.alerts.urls")),

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from collector.call import Call
 from collector.exchange import Exchange
 from collector.reading import read_call
+from collector.reading.clients import clean_client
 from collector.reading.credentials import fingerprint, unknown_account
 from collector.settings import WatchedApi
 from collector.spool.skew import correct_time
@@ -39,6 +40,7 @@ class Arrival:
     retry_count: int = 0  # as a hook or a span states it
     whole_url: bool = False  # no part of its query was left out or masked
     own_started_at: float | None = None  # before the sender's clock was corrected
+    team: str = ""  # as a span names it
 
     @property
     def address(self) -> str:
@@ -53,6 +55,7 @@ class Arrival:
             retry_count=self.retry_count or call.retry_count,
             own_started_at=self.own_started_at,
             sampled=self.sampled,
+            team=clean_client(self.team) if self.team else None,
             span_id=int.from_bytes(self.span_id[:8], signed=True) or None,
         )
         if self.exchange.source == "span":

@@ -32,6 +32,7 @@ _VARINT, _SIZED, _FIXED_BYTES = 0, 2, {1: 8, 5: 4}  # protobuf's wire types
 @dataclass(frozen=True, slots=True, kw_only=True, repr=False)
 class TraceSpan:
     service: str | None
+    team: str | None  # its resource's, which an attribute of its own overrides
     trace_id: bytes
     span_id: bytes
     trace_state: str
@@ -92,16 +93,16 @@ def _from_protobuf(body: bytes) -> Export:
     for resource_spans in fields(body, 1):
         export.count()
         resources = fields(resource_spans, 1)
-        name = _service_name(pair for resource in resources for pair in fields(resource, 1))
+        resource = _resource_names(pair for one in resources for pair in fields(one, 1))
         for scope_spans in fields(resource_spans, 2):
             export.count()
             for encoded in fields(scope_spans, 2):
                 export.count()
-                _add_span(export, encoded, name)
+                _add_span(export, encoded, resource)
     return export
 
 
-def _add_span(export: Export, encoded: bytes, service_name: str | None) -> None:
+def _add_span(export: Export, encoded: bytes, resource: dict[str, str]) -> None:
     if len(encoded) > MAX_SPAN_BYTES:
         export.errors.append(f"it is over {MAX_SPAN_BYTES:,} bytes")
         return
@@ -111,7 +112,7 @@ def _add_span(export: Export, encoded: bytes, service_name: str | None) -> None:
         export.errors.append("it is not valid protobuf, or is nested over 100 deep")
         return
     export.count_values(len(span.attributes))
-    export.spans.append(_span_of_message(span, service_name))
+    export.spans.append(_span_of_message(span, resource))
 
 
 def _fields(message: bytes, number: int, export: Export) -> Iterator[bytes]:
@@ -142,18 +143,18 @@ def _varint(stream: io.BytesIO) -> int:
     raise DecodeError
 
 
-def _service_name(attributes: Iterator[bytes]) -> str | None:
-    likely = (
-        pair for pair in attributes if b"service.name" in pair and len(pair) <= MAX_SPAN_BYTES
-    )
-    pairs = map(KeyValue.FromString, likely)
-    return next((pair.value.string_value for pair in pairs if pair.key == "service.name"), None)
+def _resource_names(attributes: Iterator[bytes]) -> dict[str, str]:
+    """Returns the attributes that may name a resource's service or team."""
+    likely = (pair for pair in attributes if b"service.name" in pair or b"team" in pair)
+    pairs = (KeyValue.FromString(pair) for pair in likely if len(pair) <= MAX_SPAN_BYTES)
+    return {pair.key: pair.value.string_value for pair in pairs}
 
 
-def _span_of_message(span: SpanMessage, service_name: str | None) -> TraceSpan:
+def _span_of_message(span: SpanMessage, resource: dict[str, str]) -> TraceSpan:
     is_client = span.kind == SpanMessage.SPAN_KIND_CLIENT
     return TraceSpan(
-        service=service_name,
+        service=resource.get("service.name"),
+        team=resource.get("team"),
         trace_id=span.trace_id,
         span_id=span.span_id,
         trace_state=span.trace_state,
@@ -211,11 +212,11 @@ class _JsonExport(msgspec.Struct, rename="camel"):
 def _from_json(body: bytes) -> Export:
     export = Export()
     for group in msgspec.convert(parse_json(body or b"{}"), _JsonExport).resource_spans or ():
-        name = group.resource.texts().get("service.name") if group.resource else None
+        resource = group.resource.texts() if group.resource else {}
         for item in (span for scope in group.scope_spans or () for span in scope.spans or ()):
             export.count()
             try:
-                export.spans.append(_span_of_json(msgspec.convert(item, _JsonSpan), name))
+                export.spans.append(_span_of_json(msgspec.convert(item, _JsonSpan), resource))
             except msgspec.ValidationError as error:
                 export.errors.append(describe_error(error))
             except (ValueError, OverflowError):
@@ -223,10 +224,11 @@ def _from_json(body: bytes) -> Export:
     return export
 
 
-def _span_of_json(span: _JsonSpan, service_name: str | None) -> TraceSpan:
+def _span_of_json(span: _JsonSpan, resource: dict[str, str]) -> TraceSpan:
     is_client = span.kind in (SpanMessage.SPAN_KIND_CLIENT, "SPAN_KIND_CLIENT")
     return TraceSpan(
-        service=service_name,
+        service=resource.get("service.name"),
+        team=resource.get("team"),
         trace_id=bytes.fromhex(span.trace_id),
         span_id=bytes.fromhex(span.span_id),
         trace_state=span.trace_state or "",

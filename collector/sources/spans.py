@@ -49,6 +49,7 @@ def _arrival(span: TraceSpan, exchange: Exchange, sampled: bool) -> Arrival:
         identity=_identity(span),
         span_id=span.span_id,
         sampled=sampled,
+        team=span.attributes.get("team") or span.team or "",
         retry_count=int(min(resent, MAX_RETRY_COUNT)),
         whole_url=bool(url) and not _MASKED.search(url),
     )

@@ -11,6 +11,7 @@ from django.core.validators import validate_email
 
 from dashboard.alerts.delivering import try_again
 from dashboard.alerts.senders import apprise_for
+from dashboard.catalog.teams import NO_TEAM, find_team, team_names
 from dashboard.core.secrets import seal, variable_of
 from dashboard.installation import installation_key, public_url
 from dashboard.models import Api, Channel, Installation
@@ -112,10 +113,15 @@ class ChannelForm(PublicUrlForm, forms.ModelForm):  # type: ignore[type-arg]
         widget=forms.CheckboxSelectMultiple,
         help_text="Tick none for all, those added later too.",
     )
+    team = forms.CharField(
+        required=False,
+        widget=forms.Select,
+        help_text="A team gets only the alerts in which its clients spend or are refused.",
+    )
 
     class Meta:
         model = Channel
-        fields = ["name", *SEALED, *MAIL, "severity", "apis"]
+        fields = ["name", *SEALED, *MAIL, "severity", "apis", "team"]
         field_classes = {"sender": AddressesField}
         widgets = dict.fromkeys(SEALED, SecretInput)
 
@@ -129,10 +135,17 @@ class ChannelForm(PublicUrlForm, forms.ModelForm):  # type: ignore[type-arg]
         self.made_secret: str | None = None
         slugs = sorted({*Api.objects.values_list("slug", flat=True), *channel.apis})
         self.fields["apis"].choices = [(slug, slug) for slug in slugs]  # type: ignore[attr-defined]
+        teams = dict.fromkeys([*team_names(), *({channel.team} - {"", NO_TEAM})])
+        self.fields["team"].widget.choices = [
+            ("", "General: every alert"),
+            (NO_TEAM, "General: only what no team’s channel takes"),
+            *zip(teams, teams, strict=True),
+        ]
         own = _FIELDS_BY_TYPE[channel.type]
-        self.fields = {
-            name: self.fields[name] for name in ("name", *own, "severity", "apis", "public_url")
-        }
+        order = ("name", *own, "severity", "team", "apis", "public_url")
+        self.fields = {name: self.fields[name] for name in order}
+        if not (teams or channel.team or self["team"].data):
+            del self.fields["team"]
         if not slugs:
             del self.fields["apis"]
         if public_url():
@@ -158,6 +171,10 @@ class ChannelForm(PublicUrlForm, forms.ModelForm):  # type: ignore[type-arg]
         if Channel.objects.filter(name__iexact=name).exclude(pk=self.instance.pk).exists():
             raise forms.ValidationError(f"There is already a channel named {name}.")
         return name
+
+    def clean_team(self) -> str:
+        team: str = self.cleaned_data["team"]
+        return team if team in ("", self.instance.team) else find_team(team)
 
     def clean_url(self) -> str:
         url: str = self.cleaned_data["url"]

@@ -14,13 +14,11 @@ from dashboard.alerts.rules.finding import quota_id_of
 from dashboard.alerts.rules.refusals import incident_of
 from dashboard.catalog.dimensions import Dimensions
 from dashboard.core.formatting import duration, percent
-from dashboard.core.grains import QUARTER
 from dashboard.incidents.story import tell
 from dashboard.installation import public_url
 from dashboard.models import Alert, AlertGroup, Channel, Rule
 from dashboard.quotas.gauge import Gauge, gauge_of
-from dashboard.quotas.ledger import spending
-from dashboard.quotas.limit_kinds import JITTER_S
+from dashboard.quotas.spenders import present_spending
 
 SAMPLE_SENTENCES = [
     "This is an example, and nothing is wrong. It is as long as a message about many alerts.",
@@ -155,14 +153,8 @@ def _utc(now: float) -> datetime:
 
 
 def _top_spender(dimensions: Dimensions, gauge: Gauge, now: float) -> str:
-    """Returns who has spent the most of the present window, or of recent ones if it is short."""
-    length_s = gauge.window_s or gauge.state.open_s or QUARTER
-    start = gauge.state.opened_at or (gauge.level.reset_at or now) - length_s - JITTER_S
-    if gauge.state.is_short:
-        start = now - gauge.state.look_back_s
-    spent = spending(dimensions, gauge, start, now + 1, now)
-    if not gauge.state.is_short and gauge.level.used:
-        spent = spent.of_use(gauge.level.used, is_all=gauge.shape == "fixed")
+    """Returns a sentence that says who has spent the most of a quota."""
+    spent = present_spending(dimensions, gauge, now)
     shares = spent.by(dimensions, "client")
     if not shares or (top := shares[0]).share is None:
         return "Who spent it is not known."

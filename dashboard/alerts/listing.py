@@ -6,6 +6,7 @@ from typing import Any
 
 from django.conf import settings
 
+from dashboard.catalog.teams import NO_TEAM
 from dashboard.installation import public_url
 from dashboard.models import Alert, Api, Channel, Delivery, Rule, Silence, Thresholds
 from dashboard.quotas.thresholds import DEFAULTS
@@ -62,8 +63,12 @@ def failing_channels() -> list[Channel]:
 
 def channels_context() -> dict[str, Any]:
     """Return what `alerts/channel_list.html` shows."""
+    channels = Channel.objects.all()
+    teams = {channel.team for channel in channels if channel.is_for_alerts}
     return {
-        "channels": Channel.objects.all(),
+        "channels": channels,
+        "no_team": NO_TEAM,
+        "only_team_channels": teams and teams.isdisjoint(["", NO_TEAM]),
         "channel_types": Channel.Type.choices,
         "public_url": public_url(),
         "public_url_is_fixed": bool(settings.PUBLIC_URL),

@@ -12,6 +12,7 @@ import msgspec
 
 from dashboard.alerts.composing import Composer
 from dashboard.alerts.message import Message
+from dashboard.alerts.routing import channels_for, note_teams
 from dashboard.models import Alert, AlertGroup, Channel, Delivery, Rule, Silence
 
 
@@ -37,13 +38,17 @@ def notify_channels(now: float) -> None:
     silences = list(Silence.objects.filter(ends_at__gt=min(group.due_at for group in groups)))
     for group in groups:
         alerts = sorted(group.alerts.select_related("api"), key=lambda alert: alert.rank)
+        if any(channel.team for channel in channels):
+            note_teams(alerts, now)
+        routes = {alert: channels_for(alert, channels) for alert in alerts}
         unsent = {"event": "firing", "state": Delivery.State.DROPPED}
         deliveries = list(group.deliveries.exclude(**unsent).order_by("-pk"))
         composer = Composer(group, now)
         for channel in channels:
             own = (one for one in deliveries if one.channel_id == channel.pk)
             unresolved = list(takewhile(lambda one: one.event == "firing", own))
-            if message := _next_message(channel, alerts, unresolved, silences, composer):
+            routed = {alert for alert in alerts if channel in routes[alert]}
+            if message := _next_message(alerts, routed, unresolved, silences, composer):
                 channel.deliveries.create(
                     group=group,
                     event=message.event,
@@ -56,15 +61,16 @@ def notify_channels(now: float) -> None:
 
 
 def _next_message(
-    channel: Channel,
     alerts: Sequence[Alert],
+    routed: Collection[Alert],
     unresolved: Sequence[Delivery],
     silences: Sequence[Silence],
     composer: Composer,
 ) -> Message | None:
     """Return the message that a channel is owed about a group's alerts, if any.
 
-    `unresolved` holds its firing messages since its last resolve, the latest first.
+    `routed` holds the alerts that go to it, and `unresolved` its firing messages since its last
+    resolve, the latest first.
     """
     now = composer.now
     earlier = [msgspec.convert(one.message, Message) for one in unresolved]
@@ -79,7 +85,7 @@ def _next_message(
                 subject=_subject(alert.slug, alert.subject),
                 critical=alert.critical,
                 refusing=alert.rule == Rule.REFUSED,
-                deliverable=channel.takes(alert) and until <= now,
+                deliverable=alert in routed and until <= now,
                 notified=alert.pk in notified_ids,
                 notified_as_critical=alert.pk in critical_ids,
                 unsilenced=bool(unresolved)

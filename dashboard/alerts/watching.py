@@ -99,10 +99,11 @@ def _move(api: Api | None, key: Key, alert: Alert | None, finding: Finding, now:
         return
     with transaction.atomic():
         if after.state == "firing" and not (alert and alert.group_id):
-            group = _group_for(api, key, now)
-            if isinstance(finding, Holds) and finding.urgent and group.due_at > now + GATHER_S:
+            values |= {"fired_at": now, "group": _group_for(api, key, now)}
+        if isinstance(finding, Holds) and finding.urgent:
+            group = values.get("group") or (alert and alert.group)
+            if group and group.due_at > now + GATHER_S:
                 AlertGroup.objects.filter(pk=group.pk).update(due_at=now + GATHER_S)
-            values |= {"fired_at": now, "group": group}
         if alert is None:
             Alert.objects.create(api=api, rule=key[0], subject=key[1], **values)
         else:  # unless someone has closed it meanwhile

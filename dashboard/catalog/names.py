@@ -1,11 +1,11 @@
-"""Labels and merges endpoints, clients and accounts."""
+"""Labels and merges endpoints, clients and accounts, and marks clients as critical."""
 
 from typing import Any
 
 from django import forms
 
 from dashboard.catalog.dimensions import Dimension
-from dashboard.models import OTHER, Account, Endpoint, Name
+from dashboard.models import OTHER, Account, Client, Endpoint, Name
 from dashboard.users.audit import log_change
 
 
@@ -18,6 +18,7 @@ class NameForm(forms.ModelForm):  # type: ignore[type-arg]
         empty_value=None,
         help_text="Their history shows as one. This can be undone.",
     )
+    critical = Client._meta.get_field("critical").formfield()
 
     class Meta:
         model = Name
@@ -34,6 +35,10 @@ class NameForm(forms.ModelForm):  # type: ignore[type-arg]
         unchanged = f"Keep it in {name.merged_into}" if name.merged_into else "Keep it apart"
         choices = [("", unchanged), *((row.pk, str(row)) for row in others)]
         self.fields["merge_into"].choices = choices  # type: ignore[attr-defined]
+        if isinstance(name, Client):
+            self.initial["critical"] = name.critical
+        else:
+            del self.fields["critical"]
         if isinstance(name, Endpoint):
             self.fields["merge_into"].help_text = (
                 "Their calls show as one, but each keeps its own quotas and incidents."
@@ -43,6 +48,9 @@ class NameForm(forms.ModelForm):  # type: ignore[type-arg]
     def save(self, commit: bool = True) -> Name:
         name: Name = super().save(commit=False)
         fields = ["label"]  # the recorder writes the other fields meanwhile
+        if isinstance(name, Client):
+            name.critical = self.cleaned_data["critical"]
+            fields.append("critical")
         if target := self.cleaned_data["merge_into"]:
             name.merged_into_id = target
             fields.append("merged_into")

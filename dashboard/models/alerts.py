@@ -56,6 +56,7 @@ class Alert(models.Model):
     path = models.TextField()  # of the page that explains it
     incident_id = models.BigIntegerField(null=True)
     teams = models.JSONField(default=list)  # whose clients have spent or been refused in it
+    teams_at = models.FloatField(default=0)  # when the ledger was last asked for them
     resets_at = models.FloatField(null=True)
     ending = models.TextField(blank=True)  # why it resolved
     group = models.ForeignKey(AlertGroup, models.CASCADE, null=True, related_name="alerts")
@@ -199,6 +200,7 @@ class Channel(models.Model):
         return self.type != self.Type.EMAIL or bool(self.recipients)
 
     def takes(self, alert: Alert) -> bool:
+        """Returns whether an alert's API and severity suit it. `alerts.routing` adds the team."""
         # An alert with no API is about all of them, unless it has outlived its own.
         about_all = alert.api_id is None and alert.rule == Rule.UNRECORDED
         routed = not self.apis or about_all or alert.slug in self.apis

@@ -30,6 +30,9 @@ class SavedReport(models.Model):
     recipients = models.JSONField(default=list)
     formats = models.JSONField(default=list)
     sent_until = models.DateField(null=True)  # the last day that the schedule is done with
+    owed_to = models.JSONField(
+        default=list
+    )  # those still to get the next period, if others have it
     sent_at = models.FloatField(null=True)
     error = models.TextField(blank=True)
     failures = models.IntegerField(default=0)  # in a row

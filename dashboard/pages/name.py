@@ -11,8 +11,9 @@ from dashboard.alerts.renaming import renaming_alerts
 from dashboard.catalog.dimensions import Dimensions
 from dashboard.catalog.dirty import mark_dirty
 from dashboard.catalog.names import NameForm, unmerge
+from dashboard.catalog.teams import NO_TEAM, Teams
 from dashboard.core.period import Period
-from dashboard.models import OTHER, Account, Name, Role
+from dashboard.models import OTHER, Account, Client, Name, Role
 from dashboard.pages.calls import latest_calls
 from dashboard.pages.connect import proxy_base
 from dashboard.pages.gauges import gauge_lists
@@ -57,6 +58,8 @@ def name_page(request: HttpRequest, pk: int, model: type[Name]) -> HttpResponse:
         "errors": errors_by_code(request, dimensions, period, filters),
         "calls": latest_calls(dimensions, period, filters, LATEST_CALLS),
     }
+    if isinstance(name, Client) and (team := Teams().of(name)) != NO_TEAM:
+        context["team"] = team
     if dimension == "endpoint" and peaks:
         context |= _tightest(dimensions, max(peaks, key=peaks.__getitem__), period, now)
     return render(request, "pages/name.html", context)

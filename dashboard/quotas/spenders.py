@@ -1,4 +1,4 @@
-"""The table of who spent a quota and who was refused, for its page and its incidents'."""
+"""Who spent a quota and who was refused, for its page, its incidents and its alerts."""
 
 from collections import Counter
 from dataclasses import dataclass
@@ -6,8 +6,11 @@ from dataclasses import dataclass
 from django.db.models import QuerySet, Sum
 
 from dashboard.catalog.dimensions import Dimensions
+from dashboard.core.grains import QUARTER
 from dashboard.models import Name, RefusalCount
-from dashboard.quotas.ledger import Share, Spending
+from dashboard.quotas.gauge import Gauge
+from dashboard.quotas.ledger import Share, Spending, spending
+from dashboard.quotas.limit_kinds import JITTER_S
 
 
 @dataclass(frozen=True, slots=True)
@@ -25,6 +28,18 @@ class SpenderRow:
         """The cost of a call."""
         known = self.spent.calls - self.spent.unknown
         return round(self.spent.amount / known) if known else None
+
+
+def present_spending(dimensions: Dimensions, gauge: Gauge, now: float) -> Spending:
+    """Returns who has spent the present window, or recent ones if it is short."""
+    length_s = gauge.window_s or gauge.state.open_s or QUARTER
+    start = gauge.state.opened_at or (gauge.level.reset_at or now) - length_s - JITTER_S
+    if gauge.state.is_short:
+        start = now - gauge.state.look_back_s
+    spent = spending(dimensions, gauge, start, now + 1, now)
+    if not gauge.state.is_short and gauge.level.used:
+        spent = spent.of_use(gauge.level.used, is_all=gauge.shape == "fixed")
+    return spent
 
 
 def refusals_by(

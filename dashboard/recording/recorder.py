@@ -8,7 +8,7 @@ from django.db.models import F
 
 from collector.call import Batch, Call
 from collector.providers import GENERAL
-from dashboard.models import Api, Coverage, DirtyRange, HeldSpan
+from dashboard.models import Api, Client, Coverage, DirtyRange, HeldSpan
 from dashboard.recording.calls import write_calls
 from dashboard.recording.duplicates import extend_hold, hold_spans, release_spans, skip_duplicates
 from dashboard.recording.once import claim_batch, claim_calls
@@ -44,10 +44,13 @@ def _lock(api_id: int) -> Api:
 
 
 def _record(api: Api, calls: Sequence[Call], now: float) -> int:
-    calls = skip_duplicates(api, calls, now)
+    reported, calls = calls, skip_duplicates(api, calls, now)
+    placed = place(api, calls, now) if calls else []
+    # A span names its client's team even if a hook has reported its call.
+    for client, team in {call.client: call.team for call in reported if call.team}.items():
+        Client.objects.filter(api=api, name=client).update(default_team=team)
     if not calls:
         return 0
-    placed = place(api, calls, now)
     write_calls(api, placed, int(now))
     write_usage(api, placed, int(now))
     write_failure_counts(api, placed, int(now))

@@ -25,6 +25,7 @@ from dashboard.models import (
     Api,
     Change,
     Channel,
+    Client,
     DeclaredLimit,
     Installation,
     Key,
@@ -167,6 +168,7 @@ def _describe(row: Model) -> tuple[str, FieldValues]:
             joined_to = row.joined_to if isinstance(row, Account) else None
             return _title(row._meta.model_name or "", row.name, row.api), {
                 "label": row.label,
+                "critical": isinstance(row, Client) and row.critical,
                 "merged into": row.merged_into and row.merged_into.name,
                 "joined to": joined_to and joined_to.name,
             }
@@ -197,6 +199,7 @@ def _describe(row: Model) -> tuple[str, FieldValues]:
                 "secret": _Hidden(row.secret),
                 "sends": "critical alerts" if row.critical_only else "all alerts",
                 "APIs": row.apis or "all",
+                "team": row.team,
             }
         case SavedReport():
             return _title("saved report", row.name), {

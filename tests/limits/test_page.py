@@ -118,6 +118,7 @@ SOURCES = {
         "A poll's headers or body": "models.polls:MAX_TEXT_CHARS",
         "A channel's address or secret": "models.alerts:MAX_TYPED_CHARS",
         "A report's recipients": "reports.mailing:MAX_RECIPIENTS_CHARS",
+        "A team's names and patterns": "catalog.teams:MAX_ENTRIES catalog.teams:MAX_ENTRY_CHARS",
         "Names in a report's filter": "reports.forms:MAX_NAMES",
         "Pages in a list of calls": "pages.calls:MAX_PAGE",
         "Words in a search": "ui.lists:MAX_WORDS",

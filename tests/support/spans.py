@@ -35,8 +35,8 @@ def span(url="https://api.example.test/items", status=200, attributes=(), at=Non
     }
 
 
-def export(*spans, service="job"):
-    resource = {"attributes": attributes_of({"service.name": service})}
+def export(*spans, service="job", team=None):
+    resource = {"attributes": attributes_of({"service.name": service, "team": team})}
     return {"resourceSpans": [{"resource": resource, "scopeSpans": [{"spans": list(spans)}]}]}
 
 

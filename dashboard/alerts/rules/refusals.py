@@ -7,8 +7,9 @@ from django.db.models import Max, Min, Q
 
 from dashboard.alerts.rules.finding import Clear, Finding, Holds, Key, RuleContext
 from dashboard.core.formatting import count, duration
-from dashboard.models import Alert, Incident, Outcome, Rule
+from dashboard.models import Alert, Client, Incident, Outcome, Rule
 from dashboard.quotas.gauge import Gauge, gauge_with
+from dashboard.quotas.spenders import refusals_by
 from dashboard.usage.totals import apply_filters
 
 
@@ -55,8 +56,11 @@ def _refused(
     live = incident.counts.filter(imported=False)
     times = live.aggregate(span=Max("last_at") - Min("first_at"), wait=Max("wait_s"))
     lasted_s, wait_s = times["span"] or 0, times["wait"] or 0
+    refused = refusals_by(context.dimensions, live, "client")
+    marked = ", ".join(str(one) for one in refused if isinstance(one, Client) and one.critical)
     critical = (
-        incident.long
+        bool(marked)
+        or incident.long
         or incident.kind == "billing"
         or max(lasted_s, wait_s) >= thresholds.critical_s
     )
@@ -68,10 +72,12 @@ def _refused(
         return None
     account = f" for {incident.account.standing}" if incident.account else ""
     span = f" in {duration(lasted_s)}" if lasted_s >= 1 else ""
+    whose = f" from {marked}" if marked else ""
     return Holds(
-        title=f"{context.api.slug} is refusing calls ({incident.title})",
+        title=f"{context.api.slug} is refusing calls{whose} ({incident.title})",
         detail=f"{count(incident.refusals, 'call')} refused{account}{span}.",
         path=incident.get_absolute_url(),
+        urgent=bool(marked),
         critical=critical,
         quota=quota,
         quota_title=title,

@@ -28,14 +28,14 @@ def apply_thresholds(table: Table, api: Api, quota: str = "") -> None:
 
 
 def apply_public_url(document: Table) -> None:
-    data = document.read({"public_url": str}, ["apis", "channels"])
+    data = document.read({"public_url": str}, ["apis", "teams", "channels"])
     if data:
         document.valid(PublicUrlForm(data), "").save_public_url()
 
 
 def _keys(channel: Channel) -> dict[str, type]:
     own = ChannelForm(None, channel).fields.keys() - {"name", "public_url"}
-    keys = [key for key in ChannelForm.base_fields if key in own or key == "apis"]
+    keys = [key for key in ChannelForm.base_fields if key in own or key in ("apis", "team")]
     return {
         key: Secret if key in SEALED else list if key in ("recipients", "apis") else str
         for key in ("type", *keys)

@@ -18,7 +18,7 @@ from collector.sources.payload import MAX_BYTES
 from collector.spool import SPOOL_FILE, Spool
 from dashboard.ingest import store, views
 from dashboard.installation import publish_settings
-from dashboard.models import Api, ClientFeed, Coverage, Key, StoredCall, UnwatchedHost
+from dashboard.models import Api, Client, ClientFeed, Coverage, Key, StoredCall, UnwatchedHost
 from dashboard.recording.duplicates import HOLD_S
 from dashboard.recording.recorder import record_batches, record_held_spans
 from dashboard.users.keys import KeyForm, revoke_key
@@ -370,3 +370,15 @@ def test_a_batch_that_the_spool_does_not_take_is_not_acknowledged(poster):
 
 def test_the_node_hook_is_offered_for_download(admin_client):
     assert admin_client.get("/quotamark-hook.mjs").content == NODE_HOOK.read_bytes()
+
+
+@pytest.mark.parametrize("media_type", [otlp.JSON, otlp.PROTOBUF])
+def test_spans_name_their_clients_default_team(poster, media_type):
+    for service, own in (("by-resource", None), ("by-span", "search")):
+        body = export(span(attributes={"team": own}), service=service, team="payments")
+        body = as_protobuf(body) if media_type == otlp.PROTOBUF else body
+        assert poster.post("/v1/traces", body, media_type).status_code == 200
+    poster.spans(span(), service="by-span")  # a span with no team takes none away
+    poster.record()
+    teams = dict(Client.objects.values_list("name", "default_team"))
+    assert teams == {"by-resource": "payments", "by-span": "search"}

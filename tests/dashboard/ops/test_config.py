@@ -9,7 +9,7 @@ from collector.settings import SETTINGS_FILE
 from dashboard.catalog.limits import LimitForm
 from dashboard.core.secrets import seal
 from dashboard.installation import publish_settings
-from dashboard.models import Api, Channel, DeclaredLimit, Poll, QuotaPeak
+from dashboard.models import Api, Channel, DeclaredLimit, Poll, QuotaPeak, Team
 from dashboard.ops.config.alerts import THRESHOLD_KEYS
 from dashboard.ops.config.apis import API_KEYS, LIMIT_KEYS, RESPONSE_RULE_KEYS
 from dashboard.ops.config.applying import apply_config, left_out
@@ -47,7 +47,10 @@ every = 90.5
 [channels]
 hook = { type = "webhook", url = "${HOOK}", secret = "$SIGN" }
 page = { type = "PagerDuty", secret = "$PD", severity = "Warning", apis = ["orders", "OLD"] }
-other = { type = "apprise", url = "$NTFY" }
+other = { type = "apprise", url = "$NTFY", team = "(no team)" }
+[teams]
+"Données 1" = { clients = ["a, b", "*"] }
+empty = {}
 """
 
 
@@ -81,7 +84,7 @@ def _published(db):
 
 
 def test_the_documented_example_sets_everything_up():
-    assert len(apply(EXAMPLE)) == len(logged()) == 11
+    assert len(apply(EXAMPLE)) == len(logged()) == 12
     orders = Api.objects.get(slug="orders")
     assert Api.objects.get(slug="monday").plan == "pro"
     assert orders.routes.count() == 2
@@ -91,6 +94,8 @@ def test_the_documented_example_sets_everything_up():
     assert [one.near_percent for one in orders.thresholds.all()] == [70, 90]
     chat = Channel.objects.get(name="on-call")
     assert (chat.url, chat.apis, chat.critical_only) == ("$SLACK_WEBHOOK", ["orders"], True)
+    assert Team.objects.get(name="payments").clients == ["checkout", "billing-*"]
+    assert Channel.objects.get(name="mail").team == "payments"
     assert orders.base_url in (settings.DATA_DIR / SETTINGS_FILE).read_text()
 
 
@@ -114,6 +119,7 @@ def test_an_export_makes_the_same_installation_elsewhere():
     limits = list(DeclaredLimit.objects.order_by("quota").values_list(*_LIMIT_FIELDS))
     Api.objects.all().delete()
     Channel.objects.all().delete()
+    Team.objects.all().delete()
     apply(exported)
     assert export_config() == exported
     assert list(DeclaredLimit.objects.order_by("quota").values_list(*_LIMIT_FIELDS)) == limits
@@ -176,6 +182,7 @@ def test_what_is_left_out_stays_and_is_named():
         "apis.orders.polls.usage",
         "apis.orders.thresholds",
         'apis.orders.thresholds.quotas."calls a day"',
+        "teams.payments",
         "channels.mail",
     ]
 

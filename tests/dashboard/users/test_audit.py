@@ -47,6 +47,9 @@ CHANGE_NO_SETTING = {
 }
 # Each has a test of its own, beside its feature.
 TESTED_APART = {
+    "settings/teams",
+    "settings/teams/<int:pk>",
+    "settings/teams/<int:pk>/remove",
     "settings/response-rules/<int:pk>/remove",
     "settings/sign-on",
     "settings/import",
