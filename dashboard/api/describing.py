@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from datetime import UTC, datetime
 from typing import Any
 
+from dashboard.api.room import Room
 from dashboard.catalog.dimensions import Dimensions
 from dashboard.incidents.diagnosis import Diagnosis
 from dashboard.models import Alert, FailedCall, Silence
@@ -39,6 +40,15 @@ def quota(gauge: Gauge, site: str) -> Described:
             **_times(forecast, "runs_out_at", "earliest", "latest"),
         },
         "url": site + gauge.get_absolute_url(),
+    }
+
+
+def room(found: Room, before: float, site: str) -> Described:
+    return {
+        **_values(found, "answer", "reason"),
+        **_times(found, "room_at"),
+        "before": datetime.fromtimestamp(before, UTC),
+        "quota": found.gauge and quota(found.gauge, site),
     }
 
 

@@ -15,12 +15,12 @@ from prometheus_client.exposition import CONTENT_TYPE_PLAIN_0_0_4
 from prometheus_client.registry import Collector
 
 from dashboard.alerts.listing import open_alerts
-from dashboard.api.keys import KeyRefused, read_key
 from dashboard.catalog.dimensions import Dimensions
 from dashboard.core.grains import DAY
 from dashboard.models import Alert, Api, Channel, Incident, Usage
 from dashboard.quotas.gauge import Gauge, gauges_of
 from dashboard.usage.coverage import is_covered
+from dashboard.users.keys import KeyRefused, read_key
 
 MAX_QUOTAS = 200  # of each API, the worst first
 MAX_LABEL_CHARS = 200
@@ -68,7 +68,7 @@ def metrics(request: HttpRequest) -> HttpResponse:
     try:
         read_key(request)
     except KeyRefused as error:
-        return HttpResponse(f"{error}\n", "text/plain", error.status, headers=error.headers)
+        return error.as_text()
     return HttpResponse(generate_latest(snapshot(time.time())), CONTENT_TYPE_PLAIN_0_0_4)
 
 

@@ -8,6 +8,7 @@ from pydantic import AwareDatetime, BaseModel, ConfigDict
 
 from collector.call import Kind
 from dashboard.alerts import states as alerting
+from dashboard.api.room import MAX_CALLS, Answer
 from dashboard.models import Rule
 from dashboard.quotas import level
 from dashboard.quotas.forecast.projection import Verdict
@@ -19,6 +20,19 @@ Day = Annotated[date, Field(ge=date(1900, 1, 1), le=date(2999, 12, 31))]
 
 class ApisQuery(Schema):
     api: list[str] = Field([], description="A slug. It may be repeated; the default is all.")
+
+
+class QuotaQuery(ApisQuery):
+    limit: int | None = Field(None, ge=1, description="How many of the worst. Default: all.")
+
+
+class RoomQuery(Schema):
+    api: str = Field(description="A slug.")
+    calls: int = Field(ge=1, le=MAX_CALLS, description="How many more.")
+    before: str = Field("", description="As in 2h or 2027-03-01T06:00Z. Default: at once.")
+    client: list[str] = Field([], description="The client that will make them.")
+    account: list[str] = Field([], description="The account that they will use.")
+    endpoint: list[str] = Field([], description="As in GET /users/{id}.")
 
 
 class UsageQuery(ApisQuery):
@@ -42,10 +56,12 @@ class ListQuery(ApisQuery):
 
 class RefusalQuery(ListQuery):
     kind: Kind | None = None
+    client: list[str] = Field([], description="Only where this client was refused.")
 
 
 class IncidentQuery(RefusalQuery):
     open: bool | None = None
+    refused_since: AwareDatetime | None = Field(None, description="Those with a refusal since.")
 
 
 class AlertQuery(ListQuery):
@@ -84,6 +100,19 @@ class Quota(BaseModel):
     reset_at: datetime | None
     forecast: Forecast | None
     url: str
+
+
+class Status(BaseModel):
+    verdict: Literal["ok", "warning", "critical", "unknown"]
+    causes: str
+
+
+class Room(BaseModel):
+    answer: Answer
+    reason: str
+    before: datetime
+    room_at: datetime | None = Field(description="The earliest `before` that would get a yes.")
+    quota: Quota | None = Field(description="The one that decides.")
 
 
 class UsageRow(BaseModel):

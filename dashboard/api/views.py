@@ -1,13 +1,13 @@
 """The read-only JSON API."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from datetime import timedelta
 from typing import Any
 from zoneinfo import ZoneInfo
 
 from django import forms
-from django.db.models import Q, QuerySet
+from django.db.models import Exists, OuterRef, Q, QuerySet
 from django.http import HttpRequest, HttpResponse, JsonResponse
 from ninja import NinjaAPI, Query
 from ninja.errors import HttpError, ValidationError
@@ -15,16 +15,18 @@ from ninja.security import HttpBearer
 
 from dashboard.api import describing, schemas
 from dashboard.api.describing import Described
-from dashboard.api.keys import KeyRefused, read_key
+from dashboard.api.room import parse_deadline, room_for
 from dashboard.api.schemas import Page, Problem
 from dashboard.catalog.dimensions import DIMENSIONS, Dimensions
 from dashboard.incidents.diagnosis import Diagnosis
 from dashboard.installation import site_url
-from dashboard.models import Alert, Api, FailedCall, Incident, Key, Silence
+from dashboard.models import Alert, Api, FailedCall, Incident, Key, RefusalCount, Silence
+from dashboard.reports.names import ReportDimensions
 from dashboard.reports.ranges import day_at, span_of
-from dashboard.reports.status import current_gauges
+from dashboard.reports.status import check, current_gauges
 from dashboard.reports.usage import GROUPS, Report
 from dashboard.ui.fields import find_zone
+from dashboard.users.keys import KeyRefused, read_key
 
 DEFAULT_DAYS = 30
 
@@ -42,7 +44,7 @@ api = NinjaAPI(
     version="1",
     description="Read-only. Times are in UTC, and an unknown value is null.",
     auth=ReadKey(),
-    docs_url=None,  # its viewer comes from a CDN
+    docs_url=None,  # `reference` has a page that needs no script
     urls_namespace="read-api",
 )
 
@@ -64,10 +66,32 @@ def _get(name: str, result: Any) -> Callable[[Callable[..., Any]], Any]:
 
 
 @_get("quotas", list[schemas.Quota])
-def quotas(request: HttpRequest, query: Query[schemas.ApisQuery]) -> list[Described]:
+def quotas(request: HttpRequest, query: Query[schemas.QuotaQuery]) -> list[Described]:
     """Every quota now, the worst first."""
-    site, apis = site_url(request), [one for one in _apis(query) if not one.archived]
-    return [describing.quota(gauge, site) for gauge in current_gauges(apis, time.time())]
+    site, apis = site_url(request), [one for one in _apis(query.api) if not one.archived]
+    gauges = current_gauges(apis, time.time())[: query.limit]
+    return [describing.quota(gauge, site) for gauge in gauges]
+
+
+@_get("status", schemas.Status)
+def status(request: HttpRequest, query: Query[schemas.ApisQuery]) -> Described:
+    """The verdict of `quotamark status --check`."""
+    apis = _apis(query.api) if query.api else list(Api.objects.active())
+    verdict, causes = check(apis, time.time())
+    return {"verdict": verdict.name.lower(), "causes": causes}
+
+
+@_get("room", schemas.Room)
+def room(request: HttpRequest, query: Query[schemas.RoomQuery]) -> Described:
+    """Whether there is room for more calls before a time, beside what other clients spend."""
+    now = time.time()
+    try:
+        before = parse_deadline(query.before, now)
+    except ValueError as error:
+        raise HttpError(422, f"before: {error}") from None
+    names = {dimension: getattr(query, dimension) for dimension in DIMENSIONS}
+    found = room_for(_apis([query.api])[0], query.calls, before, names, now)
+    return describing.room(found, before, site_url(request))
 
 
 @_get("usage", list[schemas.UsageRow])
@@ -85,26 +109,35 @@ def usage(request: HttpRequest, query: Query[schemas.UsageQuery]) -> list[Descri
     if first > last:
         raise HttpError(422, f"from ({first}) is after to ({last}).")
     filters = {dimension: getattr(query, dimension) for dimension in DIMENSIONS}
-    return Report(*span_of((first, last), zone), zone, by, _apis(query), filters).rows()
+    return Report(*span_of((first, last), zone), zone, by, _apis(query.api), filters).rows()
 
 
 @_get("refusals", Page[schemas.Refusal])
 def refusals(request: HttpRequest, query: Query[schemas.RefusalQuery]) -> Described:
     """429s and other refusals, one by one."""
-    dimensions = {one.pk: Dimensions(one) for one in _apis(query)}
+    dimensions = {one.pk: Dimensions(one) for one in _apis(query.api)}
     rows = FailedCall.objects.filter(api__in=dimensions).exclude(kind="")
     rows = rows.filter(kind=query.kind) if query.kind else rows
+    if query.client:
+        rows = rows.filter(client__in=_client_ids(query.client, _apis(query.api)))
     return _page(rows, query, lambda row: describing.refusal(row, dimensions[row.api_id]))
 
 
 @_get("incidents", Page[schemas.Incident])
 def incidents(request: HttpRequest, query: Query[schemas.IncidentQuery]) -> Described:
     """Runs of refusals by one limit."""
-    site, dimensions = site_url(request), {one.pk: Dimensions(one) for one in _apis(query)}
+    site, dimensions = site_url(request), {one.pk: Dimensions(one) for one in _apis(query.api)}
     rows = Incident.objects.filter(api__in=dimensions).select_related("endpoint")
     rows = rows.prefetch_related("parts")
     rows = rows.filter(kind=query.kind) if query.kind else rows
     rows = rows if query.open is None else rows.filter(ended_at__isnull=query.open)
+    if query.refused_since:
+        rows = rows.filter(last_refused_at__gte=query.refused_since.timestamp())
+    if query.client:
+        ids = _client_ids(query.client, _apis(query.api))
+        rows = rows.filter(
+            Exists(RefusalCount.objects.filter(incident=OuterRef("pk"), client__in=ids))
+        )
     return _page(
         rows, query, lambda row: describing.incident(Diagnosis(dimensions[row.api_id], row), site)
     )
@@ -115,16 +148,23 @@ def alerts(request: HttpRequest, query: Query[schemas.AlertQuery]) -> Described:
     """Alerts that are pending, firing or resolved."""
     site, silences = site_url(request), list(Silence.objects.filter(ends_at__gt=time.time()))
     rows = Alert.objects.select_related("api")
-    rows = rows.filter(api__in=_apis(query)) if query.api else rows
+    rows = rows.filter(api__in=_apis(query.api)) if query.api else rows
     rows = rows.filter(state=query.state) if query.state else rows
     return _page(rows, query, lambda row: describing.alert(row, silences, site))
 
 
-def _apis(query: schemas.ApisQuery) -> list[Api]:
+def _apis(slugs: list[str]) -> list[Api]:
     known = {one.slug: one for one in Api.objects.all()}
-    if unknown := set(query.api) - known.keys():
+    if unknown := set(slugs) - known.keys():
         raise HttpError(422, f"api: There is no API named {min(unknown)}.")
-    return [one for slug, one in known.items() if not query.api or slug in query.api]
+    return [one for slug, one in known.items() if not slugs or slug in slugs]
+
+
+def _client_ids(names: list[str], apis: Iterable[Api]) -> list[int]:
+    filters = (ReportDimensions(one).id_filters({"client": names}) for one in apis)
+    if ids := [pk for one in filters for pk in one["client"]]:
+        return ids
+    raise HttpError(422, f"client: There is no client named {names[0]}.")
 
 
 def _page(

@@ -27,7 +27,7 @@ from dashboard.usage.charts import traffic_chart
 from dashboard.usage.coverage import gaps_between
 from dashboard.usage.ranges import range_query
 from dashboard.usage.totals import usage_series
-from dashboard.users.roles import requires
+from dashboard.users.roles import or_read_key, requires
 
 MAX_NOTE = 4000  # characters
 CHART_MARGIN_S = 10 * MINUTE
@@ -102,6 +102,7 @@ def acknowledge(request: HttpRequest, pk: int) -> HttpResponse:
     return redirect(incident)
 
 
+@or_read_key
 @requires(Role.VIEWER)
 @require_GET
 def summary(request: HttpRequest, pk: int) -> HttpResponse:

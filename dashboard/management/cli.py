@@ -24,6 +24,7 @@ COMMANDS = {
     "status": "show every quota now",
     "incidents": "list incidents, with who spent each quota",
     "report": "write a usage report",
+    "mcp": "answer an assistant's questions over MCP",
     "user": "invite someone, or reset a password",
     "config": "export the configuration as a file, or apply one",
     "collect": "run the proxy alone",

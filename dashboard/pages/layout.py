@@ -18,6 +18,7 @@ _TABS = {
     "reports": "reports",
     "settings": "settings",
     "password": "",
+    "api": "",
 }
 
 

@@ -10,10 +10,11 @@ from django.views.decorators.http import require_http_methods, require_POST
 from dashboard.alerts.listing import channels_context
 from dashboard.core.grains import DAY
 from dashboard.ingest.listing import sources_context
+from dashboard.installation import site_url
 from dashboard.models import Api, Key, Machine, RejectedBatch, Role
 from dashboard.ui.lists import query_listing
 from dashboard.usage.coverage import calls_dropped_since, is_covered
-from dashboard.users.keys import KeyForm, revoke_key
+from dashboard.users.keys import KeyForm, example_call, revoke_key
 from dashboard.users.roles import requires
 
 ROWS_A_PAGE = 10
@@ -37,6 +38,7 @@ def settings_page(request: HttpRequest) -> HttpResponse:
         "keys": query_listing(request, "keys", Key.objects.order_by("name"), ["name"], ROWS_A_PAGE),
         "key_form": key_form,
         "new_key": new_key,
+        "example_call": example_call(site_url(request)),
         "rejected_batches": RejectedBatch.objects.defer("encoded").order_by("-at")[
             :REJECTED_BATCHES_SHOWN
         ],

@@ -8,6 +8,7 @@ from django.http import HttpRequest, HttpResponse, HttpResponseBase
 from django.shortcuts import render
 
 from dashboard.models import Role
+from dashboard.users.keys import KeyRefused, read_key
 from dashboard.users.people import role_of
 
 View = TypeVar("View", bound=Callable[..., Any])
@@ -21,6 +22,12 @@ def requires(role: Role) -> Callable[[View], View]:
         return view
 
     return declare
+
+
+def or_read_key(view: View) -> View:
+    """Open a view that declares a role to programs with a read key too."""
+    view.__dict__["takes_read_key"] = True
+    return view
 
 
 def roles_from(lowest: Role) -> list[Role]:
@@ -39,6 +46,13 @@ class RolesMiddleware(LoginRequiredMiddleware):
         if not required and not getattr(view_func, "login_required", True):
             return None
         role, allowed = role_of(request.user), roles_from(required) if required else []
+        is_program = role is None and "Authorization" in request.headers
+        if is_program and getattr(view_func, "takes_read_key", False):
+            try:
+                read_key(request)
+            except KeyRefused as error:
+                return error.as_text()
+            return None
         if role is None:
             return self.handle_no_permission(request, view_func)
         if role not in allowed:

@@ -98,7 +98,7 @@ def set_up_what_the_demo_lacks(tour, web_url):
 
 def is_a_page(page, web_url, route):
     """With an id that does not exist, a page gives 404 and a button's URL gives 405."""
-    if DOWNLOAD.search(route) or route.startswith("api/v1/"):
+    if DOWNLOAD.search(route):
         return False
     answer = page.request.get(f"{web_url}/{re.sub('<[^>]+>', '987654', route)}", max_redirects=0)
     return answer.status in (200, 404) and "text/html" in answer.headers["content-type"]

@@ -29,6 +29,7 @@ ELSEWHERE = {
     ("docs/alerts", '"resolves"'): "docs/test_snippets.py",
     ("docs/alerts", "is_genuine"): "docs/test_snippets.py",
     ("docs/alerts", "scrape_configs"): "deploy/test_prometheus.py",
+    ("docs/scripts", "mcpServers"): "end_to_end/test_mcp.py",
     ("docs/configuration", "public_url"): "dashboard/ops/test_config.py",
     ("docs/contributing", "PROVIDER"): "collector/providers/test_guide.py",
     ("docs/contributing", "acme-429"): "collector/providers/test_guide.py",
@@ -166,7 +167,7 @@ def send_calls(reader):
 
 
 def look_at_them(reader):
-    for page in ("providers", "quotas", "incidents", "alerts", "reports", "capacity"):
+    for page in ("providers", "quotas", "incidents", "alerts", "reports", "scripts", "capacity"):
         reader.open(f"docs/{page}")
     *in_words, as_json = reader.output("docs/providers", "explain").splitlines()
     assert "4,935" in "".join(in_words)
@@ -177,8 +178,9 @@ def look_at_them(reader):
     assert ("unknown (checkout)", 4935) in [(one["account"], one["remaining"]) for one in gauges]
     assert set(gauges[0]) <= set(re.findall(r"\w+", block("docs/quotas", "status").code))
 
-    assert re.fullmatch(r"QUOTAMARK OK.*\nsynced\n", reader.output("docs/alerts", "--check"))
-    rows = json.loads(reader.output("docs/reports", "curl"))
+    assert re.fullmatch(r"QUOTAMARK OK.*\nsynced\n", reader.output("docs/scripts", "verdict"))
+    assert re.fullmatch(r"QUOTAMARK OK - yes.*\nsynced\n", reader.output("docs/scripts", "--room"))
+    rows = json.loads(reader.output("docs/scripts", "curl"))
     assert ("github", "my-app", 2) in [(row["api"], row["client"], row["calls"]) for row in rows]
     assert [column for column in rows[0] if f"`{column}`" not in PAGES["docs/reports.md"]] == []
     assert "GET /users/{username}" in reader.output("docs/reports", "usage.xlsx")

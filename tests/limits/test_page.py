@@ -123,6 +123,10 @@ SOURCES = {
         "Pages in a list of calls": "pages.calls:MAX_PAGE",
         "Words in a search": "ui.lists:MAX_WORDS",
         "An API's quotas in `/metrics`": "api.metrics:MAX_QUOTAS",
+        "A question about room": "api.room:MAX_CALLS api.room:MAX_AHEAD_S",
+        "Quotas or accounts that such a question spans": "api.room:MAX_QUOTAS",
+        "An MCP answer": "api.mcp_server:MAX_ANSWER_CHARS api.mcp_server:MAX_ITEMS"
+        " api.mcp_server:MAX_TEXT_CHARS",
         "Rows of an HTML report": "reports.files:MAIN_LINES reports.files:OTHER_LINES",
         "Lines of gaps in a report's text": "reports.scope:GAP_LINES",
         "Rows of an XLSX sheet": "reports.workbook:MAX_ROWS",

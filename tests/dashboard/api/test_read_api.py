@@ -6,13 +6,13 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from collector.settings import hash_key
 from dashboard.api import metrics
-from dashboard.models import Account, Key
+from dashboard.models import Account, Incident, Key
 from tests.support.alerts import DAY, HOUR, check, refuse, send
 from tests.support.needs import ROOT
 from tests.support.recording import T0, add_api, quota_headers
 
 pytestmark = pytest.mark.django_db
-LISTS = ("quotas", "usage", "refusals", "incidents", "alerts")
+LISTS = ("quotas", "status", "room", "usage", "refusals", "incidents", "alerts")
 PATHS = ("/metrics", *(f"/api/v1/{name}" for name in LISTS))
 
 
@@ -35,26 +35,34 @@ def samples(get, name):
 
 def test_only_a_read_key_reads_and_it_does_nothing_else(client):
     reader, sender = new_key("reader", True), new_key("sender", False)
+    refuse(add_api(), 0)
+    summary = f"/incidents/{Incident.objects.get().pk}.md"
+    assert client.get(summary, headers=reader).text.startswith("# api: ")
+    assert client.get(summary, headers=sender).status_code == 403
+    assert client.get(summary).status_code == 302
     for path in PATHS:
-        assert client.get(path, headers=reader).status_code == 200
+        assert client.get(path, {"api": "api", "calls": 1}, headers=reader).status_code == 200
         assert client.get(path).status_code == 401
         assert client.get(path, headers=sender).status_code == 403
         assert client.post(path, headers=reader).status_code == 405
     assert client.get("/alerts", headers=reader).status_code == 302
     assert client.post("/alerts/silence", headers=reader).status_code == 302
     Key.objects.all().delete()
-    assert {client.get(path, headers=reader).status_code for path in PATHS} == {401}
+    assert {client.get(path, headers=reader).status_code for path in (*PATHS, summary)} == {401}
 
 
 def test_the_description_and_the_manual_name_everything(client):
     description = client.get("/api/v1/openapi.json").json()
-    manual = "".join((ROOT / "docs" / page).read_text() for page in ("reports.md", "alerts.md"))
+    manual = "".join((ROOT / "docs" / page).read_text() for page in ("scripts.md", "alerts.md"))
+    page = client.get("/api/v1/").text
+    assert "<code>items[].latest_cause</code>" in page
     assert set(description["paths"]) == set(PATHS[1:])
     for path, methods in description["paths"].items():
         assert list(methods) == ["get"]
         assert methods["get"]["security"] == [{"ReadKey": []}]
         for name in (path, *(parameter["name"] for parameter in methods["get"]["parameters"])):
             assert f"`{name}`" in manual
+            assert f"{name}</" in page
     assert [name for name in metrics.METRICS if f"`quotamark_{name}`" not in manual] == []
 
 
@@ -145,11 +153,17 @@ def test_incidents_and_alerts_point_at_each_other(get):
         ("usage", "to", "0001-01-01"),
         ("refusals", "since", "2027-03-01T10:00"),
         ("refusals", "limit", "100000"),
+        ("incidents", "client", "nobody"),
+        ("room", "calls", "0"),
+        ("room", "before", "2027-03-01T09:00Z"),
+        ("room", "before", "2027-03-02T09:00"),
+        ("room", "before", "400 days"),
         ("incidents", "cursor", "x"),
         ("alerts", "state", "loud"),
     ],
 )
 def test_a_bad_query_is_named(get, path, name, value):
-    response = get(f"/api/v1/{path}", **{name: value})
+    needed = {"api": add_api().slug, "calls": 1}
+    response = get(f"/api/v1/{path}", **needed | {name: value})
     assert response.status_code == 422
     assert response.json()["detail"].startswith(name)

@@ -24,7 +24,7 @@ KEYS = [use for use, _ in KeyForm.base_fields["use"].choices]
 # Anyone may reach these. Those with a token check it themselves.
 OPEN = {
     "healthz",
-    "api/v1/",  # always 404
+    "api/v1/",  # its documentation
     "api/v1/openapi.json",  # the shape of the JSON API, and no data
     "sign-in",
     "sign-out",
@@ -41,7 +41,7 @@ FOR_RESPONDERS = {
     "incidents/<int:pk>/acknowledge",
     "incidents/<int:pk>/notes",
 }
-READ_API = ("quotas", "usage", "refusals", "incidents", "alerts")
+READ_API = ("quotas", "status", "room", "usage", "refusals", "incidents", "alerts")
 # These take a key: the method that each serves, and whom it lets in.
 KEYED = {
     "ingest": ("post", {"send", "collect"}),
@@ -63,6 +63,8 @@ def allowed(route, method):
     if route in KEYED:
         served, callers = KEYED[route]
         return callers if method == served else set()
+    if (route, method) == ("incidents/<int:pk>.md", "get"):
+        return {*ROLES, "read"}
     if route.startswith("settings/"):
         return {"admin"}
     if route in FOR_RESPONDERS:
