@@ -6,7 +6,7 @@ from typing import Literal
 
 from collector.hook.quotamark_hook.usage import Usage, last_usage
 
-Source = Literal["proxy", "import", "poll", "hook", "span"]
+Source = Literal["proxy", "import", "poll", "hook", "span", "log"]
 
 ACCOUNT_NAME_HEADER = "x-quotamark-account"
 MAX_HEAD_BYTES = 64 * 1024

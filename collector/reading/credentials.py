@@ -21,7 +21,7 @@ def stand_in_for(digest: bytes) -> str:
 
 
 def unknown_account(client: str) -> str:
-    """The account of a client's spans, which show no credential and so share no gauge."""
+    """Returns the account of a client whose source shows no credential. It shares no gauge."""
     return f"unknown ({client})"
 
 

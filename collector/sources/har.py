@@ -5,7 +5,6 @@ import codecs
 import json
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass, field
 from datetime import datetime
 from email.utils import parsedate_to_datetime
 from typing import Any, BinaryIO
@@ -16,13 +15,13 @@ import msgspec
 
 from collector.exchange import Body, Exchange, fold_headers
 from collector.providers.shared.values import parse_number
+from collector.sources.entries import FileError, Skipped
 
 MAX_DEPTH = 1000  # Chrome nests a call's stack traces, one level for each await
 MAX_ENTRY_BYTES = 128 * 1024 * 1024
 MAX_ENTRY_VALUES = 1_000_000
 MAX_READ_BYTES = 2 * 1024 * 1024
 MAX_YEAR = 2200
-MAX_LISTED_ENTRIES = 5  # of those that were skipped for one reason
 MAX_DURATION_MS = 30 * 24 * 3600 * 1000
 
 Events = Iterator[tuple[str, Any]]
@@ -37,8 +36,8 @@ _BLOCKED = re.compile(r"net::ERR_(?:BLOCKED_BY_(?:CLIENT|ADMINISTRATOR|CSP)|UNSA
 _SURROGATE = re.compile(r"(\\\\|\\ud[89ab]\w\w\\ud[c-f]\w\w)|\\ud[89a-f][0-9a-f]{2}", re.IGNORECASE)
 
 
-class HarError(ValueError):
-    """The file cannot be read. The message quotes nothing from it, as it holds secrets."""
+class HarError(FileError):
+    """The file is not a valid HAR."""
 
 
 class NotHarError(HarError):
@@ -47,42 +46,6 @@ class NotHarError(HarError):
 
 class _EntryError(HarError):
     """One entry cannot be read, and the others still can."""
-
-
-@dataclass(slots=True)
-class InvalidEntries:
-    """The entries that were skipped for one reason."""
-
-    count: int = 0
-    numbers: list[int] = field(default_factory=list)  # of the first few, from 1
-
-
-@dataclass(slots=True)
-class Skipped:
-    """The entries of a file that gave no exchange."""
-
-    not_calls: int = 0  # tunnels, data: URLs, and what the browser blocked or redirected itself
-    invalid: dict[str, InvalidEntries] = field(default_factory=dict)  # by reason
-
-    def add_invalid(self, number: int, reason: str) -> None:
-        entries = self.invalid.setdefault(reason, InvalidEntries())
-        entries.count += 1
-        if entries.count <= MAX_LISTED_ENTRIES:
-            entries.numbers.append(number)
-
-    def describe_invalid(self) -> list[str]:
-        """Returns a sentence for each reason, which says how many entries had it and which."""
-        lines = []
-        for reason, entries in self.invalid.items():
-            which = ", ".join(map(str, entries.numbers))
-            if entries.count == 1:
-                lines.append(f"Skipped 1 entry (number {which}), as it {reason}")
-            else:
-                more = ", …" if entries.count > MAX_LISTED_ENTRIES else ""
-                lines.append(
-                    f"Skipped {entries.count:,} entries (numbers {which}{more}), as each {reason}"
-                )
-        return lines
 
 
 class _Header(msgspec.Struct):
@@ -131,6 +94,15 @@ class _HarEntry(msgspec.Struct, rename="camel"):
 
 
 _FIELDS = frozenset(one.encode_name for one in msgspec.structs.fields(_HarEntry))
+
+
+def is_har(file: BinaryIO) -> bool:
+    """Returns whether a file begins as a HAR does. Raises HarError if it is empty."""
+    try:
+        _find_entries(ijson.basic_parse(_Utf8Reader(file), use_float=True))
+    except (ijson.JSONError, NotHarError):
+        return False
+    return True
 
 
 def read_har(file: BinaryIO, skipped: Skipped | None = None) -> Iterator[Exchange]:

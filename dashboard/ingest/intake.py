@@ -82,7 +82,7 @@ class Intake:
         """Spools the calls of an export. The recorder skips those that a hook reports too."""
         decoded = decoded.corrected(0, now)  # an export has no time of sending to tell its skew
         matched = match_apis(decoded.arrivals, self.store, own)
-        updates = _count_skipped(matched, "span", None, now)
+        updates = count_skipped(matched, "span", None, now)
         calls: dict[str, list[Call]] = defaultdict(list)
         for arrival, api in matched.watched:
             call = arrival.read(api.watched(), own.settings.installation_key)
@@ -132,7 +132,7 @@ class Intake:
         matched: MatchedCalls,
         now: float,
     ) -> None:
-        updates = _count_skipped(matched, "hook", run.client, now)
+        updates = count_skipped(matched, "hook", run.client, now)
         _count_invalid(updates, "hook", run.client, decoded.errors, now)
         live = [other for other in self._runs.of_client(run.client) if other.live_until >= now]
         feed = updates.row(ClientFeed, now, source="hook", client=run.client)
@@ -158,7 +158,7 @@ def _by_api(counts: list[HostCount], catalog: CatalogSnapshot) -> dict[str, int]
     return dict(+by_slug)
 
 
-def _count_skipped(
+def count_skipped(
     matched: MatchedCalls, source: str, client: str | None, now: float
 ) -> FeedUpdates:
     updates = FeedUpdates()

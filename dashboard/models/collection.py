@@ -32,7 +32,7 @@ class Coverage(models.Model):
 
 
 class SeenCall(models.Model):
-    """The identity of a HAR entry or a span that was recorded."""
+    """The identity of a HAR entry, a line of a log or a span that was recorded."""
 
     pk = models.CompositePrimaryKey("api", "identity")
     api = reference("Api")

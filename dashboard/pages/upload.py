@@ -1,4 +1,4 @@
-"""Importing a HAR file from a page."""
+"""Importing a HAR file or an access log from a page."""
 
 import os
 import time
@@ -18,8 +18,9 @@ from dashboard.users.roles import requires
 
 class ImportForm(forms.Form):
     file = forms.FileField(
-        label="HAR file",
-        help_text="As saved by a browser's network tab, mitmproxy, Charles or Insomnia.",
+        label="HAR file or access log",
+        help_text="A HAR as a browser's network tab, mitmproxy, Charles or Insomnia saves it,"
+        " or a log of nginx or Envoy in quotamark's format. Either may be gzipped.",
     )
     take_all = forms.BooleanField(required=False, label="Also take hosts that report no limit")
 

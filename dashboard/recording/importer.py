@@ -1,7 +1,5 @@
-"""Imports HAR files: checks each one whole, then records it."""
+"""Imports HAR files and access logs: checks each one whole, then records it."""
 
-import hashlib
-import sqlite3
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import closing
@@ -15,7 +13,16 @@ from msgspec.structs import replace
 from collector.call import Call
 from collector.exchange import Exchange
 from collector.reading import read_call
-from collector.sources.har import HarError, Skipped, read_har
+from collector.sources.access_log import read_log, read_logged_call, split_lines
+from collector.sources.entries import (
+    GZIP_ERRORS,
+    Entry,
+    FileError,
+    Identities,
+    Skipped,
+    open_content,
+)
+from collector.sources.har import is_har, read_har
 from dashboard.catalog.discovery import (
     ApiFinder,
     OwnProxy,
@@ -31,6 +38,7 @@ from dashboard.recording.recorder import record_calls
 
 CALLS_AT_ONCE = 2000
 MAX_NEW_APIS = 500  # from one file
+NOT_FORWARDED = "nginx or Envoy answered itself, or tunnelled"
 
 Progress = Callable[[int], None]  # takes how many of the file's bytes are done
 
@@ -39,6 +47,7 @@ Progress = Callable[[int], None]  # takes how many of the file's bytes are done
 class CheckedFile:
     """What checking a file found."""
 
+    is_log: bool
     first_at: float = float("inf")
     last_at: float = float("-inf")
     new_apis: dict[str, str] = field(default_factory=dict)  # providers, by base URL
@@ -62,54 +71,54 @@ class Imported:
         return [api for api, _ in (self.new + self.repeated).most_common()]
 
 
-class _RepeatCounter:
-    """Numbers identical entries. The counts go in a temporary file, so memory does not grow."""
-
-    def __init__(self) -> None:
-        self._db = sqlite3.connect("")
-        self._db.execute("CREATE TABLE entry (hash INTEGER PRIMARY KEY, seen INTEGER)")
-
-    def next_for(self, entry_hash: int) -> int:
-        if self._db.execute("INSERT OR IGNORE INTO entry VALUES (?, 1)", [entry_hash]).rowcount:
-            return 1
-        self._db.execute("UPDATE entry SET seen = seen + 1 WHERE hash = ?", [entry_hash])
-        [(seen,)] = self._db.execute("SELECT seen FROM entry WHERE hash = ?", [entry_hash])
-        return int(seen)
-
-    def close(self) -> None:
-        self._db.close()
-
-
-def check_har(file: BinaryIO, progress: Progress, *, take_all: bool) -> CheckedFile:
-    """Reads all of a file and changes nothing. Raises HarError."""
-    checked = CheckedFile()
-    finder = ApiFinder()
-    for exchange in _calls_to_apis(file, progress, finder, checked):
-        checked.first_at = min(checked.first_at, exchange.started_at)
-        checked.last_at = max(checked.last_at, exchange.started_at)
-        if finder.find(exchange.url):
-            continue
-        guess = guess_api(exchange.url)
-        if guess.base_url not in checked.new_apis and (take_all or shows_limits(exchange, guess)):
-            checked.new_apis[guess.base_url] = guess.provider
-            if len(checked.new_apis) > MAX_NEW_APIS:
-                raise HarError(f"The file would add more than {MAX_NEW_APIS} APIs.")
+def check_file(file: BinaryIO, progress: Progress, *, take_all: bool) -> CheckedFile:
+    """Reads all of a file and changes nothing. Raises FileError."""
+    try:
+        checked = CheckedFile(is_log=not is_har(open_content(file)))
+        if checked.is_log:
+            checked.skipped = Skipped("line", "lines")
+        for (exchange, _), api in _calls_to_apis(file, progress, ApiFinder(), checked):
+            checked.first_at = min(checked.first_at, exchange.started_at)
+            checked.last_at = max(checked.last_at, exchange.started_at)
+            if not api:
+                _note_new_api(exchange, checked.new_apis, take_all)
+    except GZIP_ERRORS:
+        raise FileError("The file is gzip, but is cut short or damaged.") from None
+    any_valid = checked.first_at <= checked.last_at or checked.proxied or checked.skipped.not_calls
+    if checked.is_log and checked.skipped.invalid and not any_valid:
+        reason, lines = next(iter(checked.skipped.invalid.items()))
+        raise FileError(
+            "The file is not a HAR, and no line of it is a call of an access log."
+            f" Line {lines.numbers[0]} {reason}"
+        )
     return checked
 
 
-def record_har(file: BinaryIO, checked: CheckedFile, progress: Progress, now: float) -> Imported:
-    """Records a file that `check_har` passed."""
-    exchanges = _calls_to_apis(file, progress, ApiFinder(), CheckedFile())  # as when it was checked
+def _note_new_api(exchange: Exchange, new_apis: dict[str, str], take_all: bool) -> None:
+    guess = guess_api(exchange.url)
+    if guess.base_url not in new_apis and (take_all or shows_limits(exchange, guess)):
+        new_apis[guess.base_url] = guess.provider
+        if len(new_apis) > MAX_NEW_APIS:
+            raise FileError(f"The file would add more than {MAX_NEW_APIS} APIs.")
+
+
+def record_file(file: BinaryIO, checked: CheckedFile, progress: Progress, now: float) -> Imported:
+    """Records a file that `check_file` passed."""
+    # With the APIs as they were at the check, so that the same entries are skipped.
+    entries = _calls_to_apis(file, progress, ApiFinder(), CheckedFile(checked.is_log))
     for base_url, provider in checked.new_apis.items():
         add_found_api(base_url, provider)
     finder, key = ApiFinder(), installation_key()
+    read = read_logged_call if checked.is_log else read_call
     imported = Imported(checked)
     waiting: dict[Api, list[Call]] = defaultdict(list)
-    with closing(_RepeatCounter()) as repeats:
-        for number, exchange in enumerate(exchanges, 1):
-            if api := finder.find(exchange.url):
-                call = read_call(exchange, api.watched(), key)
-                waiting[api].append(replace(call, identity=_entry_hash(exchange, key, repeats)))
+    with closing(Identities(key)) as identities:
+        for number, ((exchange, text), known) in enumerate(entries, 1):
+            if api := finder.find(exchange.url) if checked.new_apis else known:
+                call = read(exchange, api.watched(), key)
+                waiting[api].append(
+                    replace(call, source="import", identity=identities.next_for(text))
+                )
             else:
                 imported.unknown_hosts[guess_api(exchange.url).slug] += 1
             if number % CALLS_AT_ONCE == 0:
@@ -129,19 +138,26 @@ def record_har(file: BinaryIO, checked: CheckedFile, progress: Progress, now: fl
 
 def _calls_to_apis(
     file: BinaryIO, progress: Progress, finder: ApiFinder, counts: CheckedFile
-) -> Iterator[Exchange]:
-    """Yields the calls that went straight to a server, and counts the other entries."""
+) -> Iterator[tuple[Entry, Api | None]]:
+    """Yields the calls that went straight to a server with their APIs, and counts the rest."""
     slugs = set(Api.objects.filter(proxied=True).values_list("slug", flat=True))
     proxy = OwnProxy(slugs, urlsplit(public_url()).netloc, None)
-    file.seek(0)
-    for exchange in read_har(file, counts.skipped):
-        if not exchange.sent:
+    content, skipped = open_content(file), counts.skipped
+    entries = read_log(split_lines(content), skipped) if counts.is_log else _har(content, skipped)
+    for exchange, text in entries:
+        api = finder.find(exchange.url)
+        if exchange.status and not exchange.sent:
             counts.cached += 1
-        elif not finder.find(exchange.url) and _went_to_proxy(exchange, proxy):
+        elif not api and _went_to_proxy(exchange, proxy):
             counts.proxied += 1
         else:
-            yield exchange
+            yield (exchange, text), api
         progress(file.tell())
+
+
+def _har(file: BinaryIO, skipped: Skipped) -> Iterator[Entry]:
+    for seen in read_har(file, skipped):
+        yield seen, f"{seen.started_at:.3f} {seen.method} {seen.url} {seen.status}"
 
 
 def _went_to_proxy(exchange: Exchange, proxy: OwnProxy) -> bool:
@@ -151,18 +167,6 @@ def _went_to_proxy(exchange: Exchange, proxy: OwnProxy) -> bool:
         or proxy.is_called_by(exchange.url)
         or split_origin(exchange.url)[0] == split_origin(settings.PROXY_URL or "")[0]
     )
-
-
-def _entry_hash(exchange: Exchange, key: bytes, repeats: _RepeatCounter) -> int:
-    """Returns a call's identity. The hash is keyed, since the URL may hold a secret."""
-
-    def digest(text: str) -> int:
-        return int.from_bytes(
-            hashlib.blake2b(text.encode(), digest_size=8, key=key).digest(), signed=True
-        )
-
-    same = digest(f"{exchange.started_at:.3f} {exchange.method} {exchange.url} {exchange.status}")
-    return digest(f"{same} {repeats.next_for(same)}")
 
 
 def _record_waiting(waiting: dict[Api, list[Call]], imported: Imported, now: float) -> None:
@@ -184,12 +188,10 @@ def summary(imported: Imported) -> list[str]:
     for entries, reason in (
         (checked.cached, "came from the browser's cache and never reached an API"),
         (checked.proxied, "went to quotamark's own proxy, which records its calls itself"),
-        (checked.skipped.not_calls, "made no HTTP call"),
+        (checked.skipped.not_calls, NOT_FORWARDED if checked.is_log else "made no HTTP call"),
     ):
         if entries:
-            lines.append(
-                f"Skipped {entries:,} {'entry' if entries == 1 else 'entries'} that {reason}."
-            )
+            lines.append(f"{checked.skipped.phrase(entries)} that {reason}.")
     lines += checked.skipped.describe_invalid()
     if imported.unknown_hosts:
         hosts = ", ".join(

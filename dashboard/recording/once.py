@@ -47,7 +47,7 @@ def claim_calls(api: Api, calls: Sequence[Call], now: float) -> list[Call]:
         SeenCall,
         ("api_id", "identity", "expires_at"),
         (
-            (api.pk, identity, None if call.source == "import" else int(now) + SPANS_KNOWN_S)
+            (api.pk, identity, int(now) + SPANS_KNOWN_S if call.source == "span" else None)
             for identity, call in identified.items()
         ),
     )

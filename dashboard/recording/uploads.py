@@ -8,9 +8,9 @@ from typing import Any, BinaryIO
 
 from django.db import connection
 
-from collector.sources.har import HarError
+from collector.sources.entries import FileError
 from dashboard.models import Upload
-from dashboard.recording.importer import Progress, check_har, record_har, summary
+from dashboard.recording.importer import Progress, check_file, record_file, summary
 from dashboard.users.audit import log_added
 
 REPORT_EVERY_S = 0.5
@@ -42,15 +42,15 @@ def _run(upload: Upload, file: BinaryIO, take_all: bool) -> None:
         return update
 
     try:
-        checked = check_har(file, progress(Upload.Step.CHECKING), take_all=take_all)
-        imported = record_har(file, checked, progress(Upload.Step.RECORDING), time.time())
+        checked = check_file(file, progress(Upload.Step.CHECKING), take_all=take_all)
+        imported = record_file(file, checked, progress(Upload.Step.RECORDING), time.time())
         dates = (
             {"api": imported.apis[0], "first_at": checked.first_at, "last_at": checked.last_at}
             if imported.apis
             else {}
         )
         report(step=Upload.Step.DONE, message=" ".join(summary(imported)), **dates)
-    except HarError as error:
+    except FileError as error:
         report(step=Upload.Step.FAILED, message=f"{error} Nothing was imported.")
     except Exception:
         log.exception("An import stopped")

@@ -14,8 +14,8 @@ from tests.support.needs import ROOT
 QUOTAMARK = (sys.executable, "-m", "dashboard")
 MANAGE = (sys.executable, ROOT / "manage.py")
 WAIT_S = 90  # generous, as tests share the machine
-PORT_OPTIONS = {"collect": ["--proxy-port"], "web": ["--port"], "work": []}
-READY = re.compile(r"^(Pages  |Proxy  |Working)", re.MULTILINE)
+PORT_OPTIONS = {"collect": ["--proxy-port"], "web": ["--port"], "work": [], "follow": []}
+READY = re.compile(r"^(Pages  |Proxy  |Working|Following)", re.MULTILINE)
 
 
 eventually = partial(proxy.eventually, wait_s=WAIT_S)

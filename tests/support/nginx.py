@@ -21,6 +21,6 @@ def running_nginx(folder, port, http):
     with subprocess.Popen(words) as process:
         try:
             eventually(lambda: listens(port))
-            yield
+            yield process
         finally:
             process.terminate()

@@ -9,13 +9,13 @@ from rich.console import Console
 from rich.markup import escape
 from rich.progress import Progress as ProgressBars
 
-from collector.sources.har import HarError
+from collector.sources.entries import FileError
 from dashboard.management.base import QuotamarkCommand, say
-from dashboard.recording.importer import Progress, check_har, record_har, summary
+from dashboard.recording.importer import Progress, check_file, record_file, summary
 
 
 class Command(QuotamarkCommand):
-    help = "Record HAR files. Calls that were imported before count once."
+    help = "Record HAR files and access logs. Calls that were recorded before count once."
     derives = True
     audited = True
 
@@ -30,16 +30,16 @@ class Command(QuotamarkCommand):
         for path in options["files"]:  # all are checked first, so that a broken one changes nothing
             if str(path) == "-" or (path.exists() and not path.is_file() and not path.is_dir()):
                 raise CommandError(
-                    f"{path} is not a plain file. A HAR is read twice, so save it first."
+                    f"{path} is not a plain file. It is read twice, so save it first."
                 )
             with path.open("rb") as file, _bar("Checking", path) as progress:
                 try:
-                    checked_files.append(check_har(file, progress, take_all=options["all"]))
-                except HarError as error:
+                    checked_files.append(check_file(file, progress, take_all=options["all"]))
+                except FileError as error:
                     raise CommandError(f"{path}: {error} Nothing was imported.") from None
         for path, checked in zip(options["files"], checked_files, strict=True):
             with path.open("rb") as file, _bar("Recording", path) as progress:
-                imported = record_har(file, checked, progress, time.time())
+                imported = record_file(file, checked, progress, time.time())
             say("\n  ".join([f"{path}:", *summary(imported)]))
             if imported.unknown_hosts:
                 say("  Use --all to take those too.")

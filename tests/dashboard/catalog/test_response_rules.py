@@ -6,7 +6,7 @@ from collector.settings import ResponseRule, read_settings
 from dashboard.catalog.response_rules import MAX_RESPONSE_RULES, ResponseRuleForm
 from dashboard.installation import publish_settings
 from dashboard.models import Change, FailedCall, StoredResponseRule
-from dashboard.recording.importer import check_har, record_har
+from dashboard.recording.importer import check_file, record_file
 from tests.support.pages import markup
 from tests.support.recording import T0, add_api, entry, har
 from tests.support.team import person, signed_in
@@ -92,7 +92,7 @@ def test_an_api_has_only_so_many(api):
 def test_an_import_follows_the_rules(api):
     ResponseRuleForm(RULE, api).save()
     file = io.BytesIO(har(entry(f"{api.base_url}/a", 503)))
-    survey = check_har(file, lambda *_: None, take_all=False)
+    survey = check_file(file, lambda *_: None, take_all=False)
     file.seek(0)
-    record_har(file, survey, lambda *_: None, T0)
+    record_file(file, survey, lambda *_: None, T0)
     assert FailedCall.objects.get().kind == "requests"

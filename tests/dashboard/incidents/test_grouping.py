@@ -7,7 +7,7 @@ from django.test.utils import CaptureQueriesContext
 from msgspec.structs import replace
 
 from dashboard.models import Account, Incident
-from dashboard.recording.importer import check_har, record_har
+from dashboard.recording.importer import check_file, record_file
 from dashboard.recording.recorder import record_calls
 from tests.support.incidents import GRAPHQL, accepted, monday_refused, refused, spans
 from tests.support.recording import (
@@ -205,7 +205,7 @@ def test_one_more_refusal_costs_as_many_queries_in_a_flood():
 def test_an_import_makes_incidents_with_no_server_and_marks_them():
     url = "https://api.github.com/user"
     file = io.BytesIO(har(entry(url, 429, at=T0), entry(url, at=T0 + 400)))
-    record_har(file, check_har(file, int, take_all=False), int, LATER)
+    record_file(file, check_file(file, int, take_all=False), int, LATER)
     derive(LATER)
     assert spans() == [(0, 1, 400, True)]
     incident = Incident.objects.get()

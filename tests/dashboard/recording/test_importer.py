@@ -7,7 +7,7 @@ import pytest
 from collector.sources.har import HarError
 from dashboard.models import Api, Coverage, FailedCall, Incident, Outcome, StoredCall
 from dashboard.recording import importer
-from dashboard.recording.importer import check_har, record_har, summary
+from dashboard.recording.importer import check_file, record_file, summary
 from tests.support.needs import corpus
 from tests.support.recording import T0, add_api, calls_by, derive, entry, har, quota_headers
 
@@ -16,7 +16,7 @@ pytestmark = pytest.mark.django_db
 
 def import_har(content, take_all=False):
     file = io.BytesIO(content)
-    return record_har(file, check_har(file, print, take_all=take_all), print, T0)
+    return record_file(file, check_file(file, print, take_all=take_all), print, T0)
 
 
 def test_hosts_with_a_provider_or_a_limit_become_apis_that_are_not_proxied():

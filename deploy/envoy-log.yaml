@@ -1,0 +1,73 @@
+# The access log format that `quotamark import` and `quotamark follow` read. Put this in the
+# HttpConnectionManager through which calls leave. See docs/access-logs.md.
+access_log:
+  - name: envoy.access_loggers.file
+    typed_config:
+      "@type": type.googleapis.com/envoy.extensions.access_loggers.file.v3.FileAccessLog
+      path: /var/log/envoy/quotamark.log
+      log_format:
+        omit_empty_values: true
+        json_format:
+          quotamark: envoy
+          id: "%UNIQUE_ID%"
+          start: "%START_TIME(%s.%3f)%"
+          total_ms: "%DURATION%"
+          sent_ms: "%REQUEST_TX_DURATION%"
+          headers_ms: "%RESPONSE_DURATION%"
+          attempts: "%UPSTREAM_REQUEST_ATTEMPT_COUNT%"
+          method: "%REQ(:METHOD)%"
+          base: "https://%REQ(:AUTHORITY)%"
+          path: "%PATH(NQ:PATH)%"
+          status: "%RESPONSE_CODE%"
+          request:
+            user-agent: "%REQ(USER-AGENT)%"
+            x-quotamark-client: "%REQ(X-QUOTAMARK-CLIENT)%"
+            x-quotamark-account: "%REQ(X-QUOTAMARK-ACCOUNT)%"
+          response:
+            date: "%RESP(DATE)%"
+            age: "%RESP(AGE)%"
+            retry-after: "%RESP(RETRY-AFTER)%"
+            retry-after-ms: "%RESP(RETRY-AFTER-MS)%"
+            ratelimit: "%RESP(RATELIMIT)%"
+            ratelimit-policy: "%RESP(RATELIMIT-POLICY)%"
+            ratelimit-limit: "%RESP(RATELIMIT-LIMIT)%"
+            ratelimit-remaining: "%RESP(RATELIMIT-REMAINING)%"
+            ratelimit-reset: "%RESP(RATELIMIT-RESET)%"
+            ratelimit-name: "%RESP(RATELIMIT-NAME)%"
+            ratelimit-reason: "%RESP(RATELIMIT-REASON)%"
+            x-ratelimit-limit: "%RESP(X-RATELIMIT-LIMIT)%"
+            x-ratelimit-remaining: "%RESP(X-RATELIMIT-REMAINING)%"
+            x-ratelimit-reset: "%RESP(X-RATELIMIT-RESET)%"
+            x-ratelimit-reset-after: "%RESP(X-RATELIMIT-RESET-AFTER)%"
+            x-ratelimit-used: "%RESP(X-RATELIMIT-USED)%"
+            x-ratelimit-resource: "%RESP(X-RATELIMIT-RESOURCE)%"
+            x-ratelimit-bucket: "%RESP(X-RATELIMIT-BUCKET)%"
+            x-ratelimit-name: "%RESP(X-RATELIMIT-NAME)%"
+            x-ratelimit-scope: "%RESP(X-RATELIMIT-SCOPE)%"
+            x-ratelimit-global: "%RESP(X-RATELIMIT-GLOBAL)%"
+            x-ratelimit-period: "%RESP(X-RATELIMIT-PERIOD)%"
+            x-ratelimit-fillrate: "%RESP(X-RATELIMIT-FILLRATE)%"
+            x-rate-limit-limit: "%RESP(X-RATE-LIMIT-LIMIT)%"
+            x-rate-limit-remaining: "%RESP(X-RATE-LIMIT-REMAINING)%"
+            x-rate-limit-reset: "%RESP(X-RATE-LIMIT-RESET)%"
+            x-ratelimit-limit-requests: "%RESP(X-RATELIMIT-LIMIT-REQUESTS)%"
+            x-ratelimit-remaining-requests: "%RESP(X-RATELIMIT-REMAINING-REQUESTS)%"
+            x-ratelimit-reset-requests: "%RESP(X-RATELIMIT-RESET-REQUESTS)%"
+            x-ratelimit-limit-tokens: "%RESP(X-RATELIMIT-LIMIT-TOKENS)%"
+            x-ratelimit-remaining-tokens: "%RESP(X-RATELIMIT-REMAINING-TOKENS)%"
+            x-ratelimit-reset-tokens: "%RESP(X-RATELIMIT-RESET-TOKENS)%"
+            openai-organization: "%RESP(OPENAI-ORGANIZATION)%"
+            anthropic-organization-id: "%RESP(ANTHROPIC-ORGANIZATION-ID)%"
+            anthropic-ratelimit-requests-limit: "%RESP(ANTHROPIC-RATELIMIT-REQUESTS-LIMIT)%"
+            anthropic-ratelimit-requests-remaining: "%RESP(ANTHROPIC-RATELIMIT-REQUESTS-REMAINING)%"
+            anthropic-ratelimit-requests-reset: "%RESP(ANTHROPIC-RATELIMIT-REQUESTS-RESET)%"
+            anthropic-ratelimit-input-tokens-limit: "%RESP(ANTHROPIC-RATELIMIT-INPUT-TOKENS-LIMIT)%"
+            anthropic-ratelimit-input-tokens-remaining: "%RESP(ANTHROPIC-RATELIMIT-INPUT-TOKENS-REMAINING)%"
+            anthropic-ratelimit-input-tokens-reset: "%RESP(ANTHROPIC-RATELIMIT-INPUT-TOKENS-RESET)%"
+            anthropic-ratelimit-output-tokens-limit: "%RESP(ANTHROPIC-RATELIMIT-OUTPUT-TOKENS-LIMIT)%"
+            anthropic-ratelimit-output-tokens-remaining: "%RESP(ANTHROPIC-RATELIMIT-OUTPUT-TOKENS-REMAINING)%"
+            anthropic-ratelimit-output-tokens-reset: "%RESP(ANTHROPIC-RATELIMIT-OUTPUT-TOKENS-RESET)%"
+            sforce-limit-info: "%RESP(SFORCE-LIMIT-INFO)%"
+            stripe-rate-limited-reason: "%RESP(STRIPE-RATE-LIMITED-REASON)%"
+            x-shopify-shop-api-call-limit: "%RESP(X-SHOPIFY-SHOP-API-CALL-LIMIT)%"
+            x-amzn-errortype: "%RESP(X-AMZN-ERRORTYPE)%"
