@@ -20,7 +20,9 @@ from collector.sources.arrival import EARLIEST_AT, LATEST_AT, MAX_DURATION_S, cl
 from collector.sources.entries import Entry, Skipped
 
 MAX_LINE_BYTES = 256 * 1024
-OTHER_FORMAT = "is cut short, or not in the format of deploy/nginx-log.conf or envoy-log.yaml."
+OTHER_FORMAT = (
+    "is cut short, or not in the format of deploy/nginx-log.conf or deploy/envoy-log.yaml."
+)
 
 Moment = Annotated[float, Meta(ge=EARLIEST_AT, le=LATEST_AT)]
 Figure = str | float | None  # Envoy writes a number as text or not, by its version and settings

@@ -212,7 +212,7 @@ def _describe(row: Model) -> tuple[str, FieldValues]:
         case Installation():
             return "address of the pages", {"public URL": row.public_url}
         case Upload():
-            return "HAR import", {}
+            return "file import", {}
         case SignOn():
             return "single sign-on", {
                 **_fields(row, "issuer", "allowed"),

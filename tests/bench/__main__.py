@@ -17,6 +17,7 @@ MODULES = (
     "freshness",
     "disk",
     "har_import",
+    "access_log",
     "diagnosis",
 )
 

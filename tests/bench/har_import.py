@@ -43,17 +43,25 @@ def run(size_bytes):
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder) / "calls.har"
         entries = write_har(path, size_bytes)
-        with subprocess.Popen(
+        return *run_import(path, entries), entries
+
+
+def run_import(path, entries):
+    """The most megabytes that an import into a new database held, and its processor's seconds."""
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        subprocess.Popen(
             [sys.executable, "-c", _IMPORT, "import", path],
             env=os.environ | {"QUOTAMARK_DATA_DIR": f"{folder}/data", "QUOTAMARK_DATABASE_URL": ""},
             stderr=subprocess.PIPE,
             text=True,
-        ) as importer:
-            said = importer.stderr.read()
-            _, _, used = os.wait4(importer.pid, 0)
+        ) as importer,
+    ):
+        said = importer.stderr.read()
+        _, _, used = os.wait4(importer.pid, 0)
     counts = re.findall(r"([\d,]+) calls recorded", said)
     assert sum(int(count.replace(",", "")) for count in counts) == entries, said
-    return used.ru_maxrss * 1024 / 10**6, used.ru_utime + used.ru_stime, entries
+    return used.ru_maxrss * 1024 / 10**6, used.ru_utime + used.ru_stime
 
 
 def write_har(path, size_bytes):

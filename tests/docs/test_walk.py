@@ -24,6 +24,8 @@ from tests.support.needs import ROOT, program
 from tests.support.recording import entry, har
 
 ELSEWHERE = {
+    ("docs/access-logs", "quotamark follow"): "dashboard/recording/test_access_logs.py",
+    ("docs/access-logs", "access_log"): "dashboard/recording/test_access_logs.py",
     ("docs/sources", "responseHeaders"): "docs/test_snippets.py",
     ("docs/providers", '"retry_after_s"'): "docs/test_walk.py",  # as a command's output
     ("docs/alerts", '"resolves"'): "docs/test_snippets.py",

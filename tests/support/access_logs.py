@@ -7,7 +7,6 @@ from functools import cache
 import yaml
 
 from tests.support.needs import ROOT
-from tests.support.recording import T0
 
 NGINX_FORMAT = ROOT / "deploy" / "nginx-log.conf"
 ENVOY_FORMAT = ROOT / "deploy" / "envoy-log.yaml"
@@ -20,7 +19,7 @@ def _nginx_parts():
     return re.split(r"\$(\w+)", "".join(re.findall("'(.*)'", declared)))
 
 
-def nginx_line(at=T0, headers=(), **variables):
+def nginx_line(at, headers=(), **variables):
     values = {
         "msec": f"{at + 0.04:.3f}",
         "request_time": "0.040",

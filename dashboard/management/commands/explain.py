@@ -12,7 +12,8 @@ from collector.exchange import Exchange
 from collector.providers import PROVIDERS
 from collector.reading import describe, explain
 from collector.sources.curl import MAX_BYTES, read_curl
-from collector.sources.har import NotHarError, Skipped, read_har
+from collector.sources.entries import Skipped
+from collector.sources.har import NotHarError, read_har
 from dashboard.management.base import QuotamarkCommand, say, word
 
 

@@ -219,11 +219,11 @@ def test_a_gzipped_har_is_read(db):
     [
         pytest.param(LINES[1][:200] + b"\n", "is cut short", id="half"),
         pytest.param(COMBINED, "deploy/nginx-log.conf", id="combined"),
-        pytest.param(nginx_line(msec="1803895200000"), "not in the format", id="time"),
-        pytest.param(nginx_line(upstream_status="7"), "has a status", id="status"),
-        pytest.param(nginx_line(request_method=""), "has a method", id="method"),
-        pytest.param(nginx_line(quotamark_base="https://"), "has a base", id="no host"),
-        pytest.param(nginx_line(quotamark_base="https://[1:2]"), "has a base", id="bad host"),
+        pytest.param(nginx_line(T0, msec="1803895200000"), "not in the format", id="time"),
+        pytest.param(nginx_line(T0, upstream_status="7"), "has a status", id="status"),
+        pytest.param(nginx_line(T0, request_method=""), "has a method", id="method"),
+        pytest.param(nginx_line(T0, quotamark_base="https://"), "has a base", id="no host"),
+        pytest.param(nginx_line(T0, quotamark_base="https://[1:2]"), "has a base", id="bad host"),
         pytest.param(b"x" * 3 * MAX_LINE_BYTES + b"\n", "longer than 256 KB", id="long"),
     ],
 )

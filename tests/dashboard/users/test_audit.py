@@ -155,7 +155,7 @@ def test_every_settings_form_logs_its_change_and_no_secret(admin_client, base_ur
 def test_an_upload_is_logged(admin_client):
     admin_client.post("/settings/import", {"file": SimpleUploadedFile("a.har", b"{}")})
     eventually(lambda: Upload.objects.get().message)
-    assert logged() == [("admin", "added", "HAR import", {})]
+    assert logged() == [("admin", "added", "file import", {})]
 
 
 def test_every_command_logs_its_change(base_url, tmp_path, monkeypatch):
