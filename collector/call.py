@@ -64,6 +64,10 @@ class Tokens(Struct, frozen=True, array_like=True, gc=False):
     cached: int | None = None  # of the input, those read from the provider's cache
     output: int | None = None  # thinking included
     total: int | None = None  # as the provider counts it: Anthropic's has no cached ones
+    written: int | None = None  # of the input, those written to the cache
+    written_1h: int | None = None  # of those, the ones that it keeps for an hour
+    searches: int | None = None  # of the web, which are billed beside tokens
+    tier: str = ""  # what makes its price other than the standard one: see `billing_tier`
 
 
 class Call(Struct, frozen=True, array_like=True, kw_only=True, gc=False):

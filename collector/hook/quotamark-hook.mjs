@@ -1219,10 +1219,30 @@ function graphqlParts(document, errors, isCut) {
   return kept;
 }
 
-function usageParts(document) {
+const TIERS = ["batch", "fast", "flex", "priority", "scale", "us", "media"];
+const STANDARD_TIERS = ["auto", "default", "standard", "on_demand", "global", "not_available"];
+const MEDIA = /"audio_tokens":[1-9]|"AUDIO"|"candidatesTokensDetails":[^\]]*"IMAGE"/;
+
+/** The words for what sets a call's price apart from the standard one, if anything. */
+function billingTier(usage, { text }) {
+  // OpenAI's is beside the usage, and the last in a stream is the true one.
+  const beside = /^"service_tier": ?"(\w+)"/.exec(text.slice(text.lastIndexOf('"service_tier"')));
+  const said = [usage.service_tier ?? beside?.[1], usage.serviceTier, usage.speed, usage.inference_geo];
+  if (MEDIA.test(JSON.stringify(usage))) said.push("media");
+  const words = said
+    .flatMap((each) => (typeof each === "string" && each.toLowerCase().match(/\S+/g)) || [])
+    .filter((word) => !STANDARD_TIERS.includes(word))
+    .map((word) => (TIERS.includes(word) ? word : "other"));
+  return [...new Set(words)].sort().join(" ");
+}
+
+function usageParts(document, body) {
   const holder = document?.message || document?.response || document;
-  const usage = numbers(holder?.usage || holder?.usageMetadata);
-  return isEmpty(usage) ? {} : { usage };
+  const whole = holder?.usage || holder?.usageMetadata;
+  const usage = numbers(whole);
+  if (isEmpty(usage)) return {};
+  const tier = billingTier(whole, body);
+  return { usage: tier ? { ...usage, service_tier: tier } : usage };
 }
 
 function throttledParts({ responses }) {
@@ -1261,7 +1281,7 @@ function eventParts(url, body, errors) {
       }
     }
   }
-  const kept = GENERATING.test(url) ? usageParts({ usage: body.usage }) : {};
+  const kept = GENERATING.test(url) ? usageParts({ usage: body.usage }, body) : {};
   return isEmpty(kept) ? "" : `data: ${JSON.stringify(kept)}\n\n`;
 }
 
@@ -1309,9 +1329,10 @@ function reduceResponse(
   } else if (!mediaType.includes("json")) {
     return "";
   } else if (method === "POST" && GENERATING.test(url)) {
+    const body = readBody();
     const keep = (part) =>
-      isObject(part.error) && !("id" in part) ? { error: errors.of(part.error) } : usageParts(part);
-    kept = each(readBody(), ['"usage', '"error"'], keep);
+      isObject(part.error) && !("id" in part) ? { error: errors.of(part.error) } : usageParts(part, body);
+    kept = each(body, ['"usage', '"error"'], keep);
   } else if ("x-slack-req-id" in headers || /\/api\/[a-z][A-Za-z]*\.[\w.]+$/.test(url)) {
     kept = each(readBody(), ['"error"'], ({ ok, error }) =>
       ok === false ? { ok, error: errors.of(error, "error") } : {},

@@ -42,6 +42,13 @@ def number(value: float | None) -> str:
     return f"{value:,.1f}".removesuffix(".0")
 
 
+def dollars(usd: float | None) -> str:
+    """Format US dollars. An amount that is not nothing is never shown as $0.00."""
+    if usd is None:
+        return UNKNOWN
+    return "<$0.0001" if 0 < usd < 0.0001 else f"${usd:,.{4 if 0 < usd < 0.01 else 2}f}"
+
+
 def count(value: float, noun: str) -> str:
     return f"{number(value)} {noun}{'' if value == 1 else 's'}"
 

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 from math import ceil
 from typing import NamedTuple
 
+SECOND = 1
 MINUTE = 60
 QUARTER = 900  # every time zone is a whole number of these from UTC
 HOUR = 3600

@@ -21,6 +21,7 @@ from dashboard.models.rollups import (
     Total,
     Usage,
 )
+from dashboard.models.spend import ModelUsage, Price
 from dashboard.models.teams import Team
 from dashboard.models.users import Change, Identity, Role, SignOn
 
@@ -49,9 +50,11 @@ __all__ = [
     "Key",
     "Machine",
     "MinuteTotal",
+    "ModelUsage",
     "Name",
     "Outcome",
     "Poll",
+    "Price",
     "Quota",
     "QuotaFall",
     "QuotaPeak",

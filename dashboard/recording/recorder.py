@@ -11,6 +11,7 @@ from collector.providers import GENERAL
 from dashboard.models import Api, Client, Coverage, DirtyRange, HeldSpan
 from dashboard.recording.calls import write_calls
 from dashboard.recording.duplicates import extend_hold, hold_spans, release_spans, skip_duplicates
+from dashboard.recording.model_usage import write_model_usage
 from dashboard.recording.once import claim_batch, claim_calls
 from dashboard.recording.placed import place
 from dashboard.recording.readings import write_latest, write_windows
@@ -53,6 +54,7 @@ def _record(api: Api, calls: Sequence[Call], now: float) -> int:
         return 0
     write_calls(api, placed, int(now))
     write_usage(api, placed, int(now))
+    write_model_usage(api, placed, int(now))
     write_failure_counts(api, placed, int(now))
     write_refusal_counts(api, placed)
     write_quota_use(api, placed, int(now))

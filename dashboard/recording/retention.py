@@ -7,12 +7,13 @@ from django.db import connection
 from django.db.models import Max, Min, Q, QuerySet
 
 from collector.call import Failure
-from dashboard.core.grains import DAY, MINUTE
+from dashboard.core.grains import DAY, MINUTE, SECOND
 from dashboard.models import (
     Api,
     FailedCall,
     FailureCount,
     MinuteTotal,
+    ModelUsage,
     QuotaFall,
     QuotaPeak,
     RejectedBatch,
@@ -65,6 +66,8 @@ def prune(now: float) -> None:
         _delete_in_pieces(Window.objects.filter(old, series__in=series, reset__lt=cutoff))
         falls = QuotaFall.objects.filter(api=api, series__in=series, grain=MINUTE)
         _delete_in_pieces(falls.filter(at__lt=_oldest_call_at(api, now) - DAY))
+        seconds = ModelUsage.objects.filter(api=api, grain=SECOND, at__lt=now - CALLS_KEPT_S)
+        _delete_in_pieces(seconds.filter(recorded_at__lt=now - CALLS_KEPT_S))
         _delete_in_pieces(seen.filter(api=api))
     _delete_in_pieces(Sender.objects.filter(seen_at__lt=cutoff))
     Upload.objects.filter(updated_at__lt=now - DAY).delete()

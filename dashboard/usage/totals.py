@@ -156,11 +156,11 @@ def usage_total(
     return usage_by(dimensions, start, end, (), filters).get((), Totals())
 
 
-def buckets_between(api: Api, start: float, end: float, **more: Any) -> Q:
-    """The fewest rollups that hold a range, with minutes for what is left at its ends."""
+def buckets_between(api: Api, start: float, end: float, finest: int = MINUTE, **more: Any) -> Q:
+    """The fewest rollups that hold a range, with the finest for what is left at its ends."""
     # With all of it in each term, and not around them, SQLite finds each by the primary key.
     terms = [
-        Q(api=api, grain=piece.grain or MINUTE, at__gte=piece.start, at__lt=piece.end, **more)
+        Q(api=api, grain=piece.grain or finest, at__gte=piece.start, at__lt=piece.end, **more)
         for piece in cover(start, end)
     ]
     return Q(*terms, _connector=Q.OR) if terms else Q(at__in=[])

@@ -31,6 +31,7 @@ from dashboard.models import (
     Key,
     Name,
     Poll,
+    Price,
     Role,
     Route,
     SavedReport,
@@ -174,6 +175,11 @@ def _describe(row: Model) -> tuple[str, FieldValues]:
             }
         case Team():
             return _title("team", row.name), _fields(row, "clients")
+        case Price():
+            rates = {field.name: getattr(row, field.name) for field in row._meta.fields[2:]}
+            return _title("price of", row.model), {
+                name.replace("_", " "): rate for name, rate in rates.items()
+            }
         case Poll():
             return _title("poll", row.name, row.api), {
                 **_fields(row, "name", "kind"),

@@ -46,6 +46,7 @@ def completed(before, after):
 
 WORDS = [{"delta": {"text": "word"}}] * 4000
 CLAUDE = {"input_tokens": 30, "cache_creation_input_tokens": 200, "cache_read_input_tokens": 5000}
+CLAUDE_TOKENS = Tokens(5230, 5000, 12, 242, written=200)
 START = {"type": "message_start", "message": {"usage": CLAUDE | {"output_tokens": 1}}}
 DELTA = {"type": "message_delta", "usage": {"input_tokens": None, "output_tokens": 12}}
 PROMPT = {"prompt_tokens": 40, "prompt_tokens_details": {"cached_tokens": 32}}
@@ -73,11 +74,43 @@ ANSWERS = {
     "long event, usage at its start": Answer(
         RESPONSES, completed(0, 200_000), Tokens(900, 600, 70, 970)
     ),
-    "message": Answer(
-        MESSAGES, whole(usage=CLAUDE | {"output_tokens": 12}), Tokens(5230, 5000, 12, 242)
+    "message": Answer(MESSAGES, whole(usage=CLAUDE | {"output_tokens": 12}), CLAUDE_TOKENS),
+    "streamed message": Answer(MESSAGES, stream(START, *WORDS, DELTA), CLAUDE_TOKENS),
+    "abandoned message": Answer(MESSAGES, stream(START, *WORDS), Tokens(5230, 5000, written=200)),
+    "fast, with an hour's cache and a search": Answer(
+        MESSAGES,
+        whole(
+            content=[{"type": "tool_use", "input": {"speed": "slow"}}],
+            usage=CLAUDE
+            | {"output_tokens": 12, "service_tier": "standard", "speed": "fast"}
+            | {"cache_creation": {"ephemeral_1h_input_tokens": 150}}
+            | {"server_tool_use": {"web_search_requests": 1}},
+        ),
+        Tokens(5230, 5000, 12, 242, written=200, written_1h=150, searches=1, tier="fast"),
     ),
-    "streamed message": Answer(MESSAGES, stream(START, *WORDS, DELTA), Tokens(5230, 5000, 12, 242)),
-    "abandoned message": Answer(MESSAGES, stream(START, *WORDS), Tokens(5230, 5000)),
+    "the last tier of a stream": Answer(
+        RESPONSES,
+        stream(
+            {"response": {"service_tier": "auto"}},
+            *WORDS,
+            {
+                "response": {
+                    "service_tier": "flex",
+                    "usage": {"input_tokens": 9, "output_tokens": 1},
+                }
+            },
+        ),
+        Tokens(9, None, 1, 10, tier="flex"),
+    ),
+    "audio, in a tier that is not known": Answer(
+        CHAT,
+        whole(
+            usage=PROMPT
+            | {"completion_tokens": 2, "completion_tokens_details": {"audio_tokens": 2}},
+            service_tier="sk_gold",
+        ),
+        Tokens(40, 32, 2, 42, tier="media other"),
+    ),
     "gemini": Answer(
         GEMINI + "generateContent",
         whole(usageMetadata=THOUGHT | {"cachedContentTokenCount": 10, "totalTokenCount": 65}),

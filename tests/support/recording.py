@@ -102,3 +102,10 @@ def entry(url, status=200, headers=(), at=T0, method="GET"):
             "headers": [{"name": name, "value": value} for name, value in dict(headers).items()],
         },
     }
+
+
+def model_call(api, model, usage, path="/chat/completions", status=200, **more):
+    """A call to a language model, whose answer has this usage."""
+    headers, body = {"content-type": "application/json"}, json.dumps({"usage": usage}).encode()
+    sent = {"model": model}
+    return call(api, path, status, headers, body, method="POST", request_body=sent, **more)

@@ -4,7 +4,7 @@ import re
 from typing import Any
 
 from collector.call import Tokens
-from collector.hook.quotamark_hook.usage import stream_usage
+from collector.hook.quotamark_hook.usage import billing_tier, stream_usage
 from collector.providers.shared.errors import ApiError, json_errors
 from collector.providers.shared.refusals import RefusalRule
 from collector.providers.shared.response import Response
@@ -31,7 +31,8 @@ def read_tokens(response: Response) -> Tokens | None:
     """The tokens that the response says were used, under any provider's names for them."""
     if response.exchange.transfer_error or response.errors:
         return None
-    usage = _usage(response)
+    if not isinstance(usage := _usage(response), dict):
+        return None
 
     def count(*paths: str) -> int | None:
         counts = (parse_count(dig(usage, *path.split("."))) for path in paths)
@@ -57,7 +58,18 @@ def read_tokens(response: Response) -> Tokens | None:
         given = max(given or 0, total - taken)
     if total is None and taken is not None and given is not None:
         total = taken - (cache_read or 0) + given
-    return None if taken is given is total is None else Tokens(taken, cached, given, total)
+    if taken is given is total is None:
+        return None
+    return Tokens(
+        *(taken, cached, given, total),
+        written=count(
+            *("cache_creation_input_tokens", "prompt_tokens_details.cache_write_tokens"),
+            "input_tokens_details.cache_write_tokens",
+        ),
+        written_1h=count("cache_creation.ephemeral_1h_input_tokens"),
+        searches=count("server_tool_use.web_search_requests"),
+        tier=billing_tier(usage, response.body.head, response.body.tail),
+    )
 
 
 def tokens_used(response: Response) -> float | None:

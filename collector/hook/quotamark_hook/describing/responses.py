@@ -8,7 +8,7 @@ import re
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from ..usage import stream_usage
+from ..usage import billing_tier, stream_usage
 from .bodies import KeptBody, dig, parse
 from .error_formats import (
     AWS_EXCEPTION,
@@ -128,7 +128,7 @@ def reduce(response: ResponseHead, body: KeptBody, make_scrubber: Callable[[], S
     elif "json" not in media_type:
         return ""
     elif response.method == "POST" and _GENERATING.search(response.url):
-        kept = _each(body, (b'"usage', b'"error"'), lambda part: _generated(part, errors))
+        kept = _each(body, (b'"usage', b'"error"'), lambda part: _generated(part, body, errors))
     elif "x-slack-req-id" in response.headers or _SLACK_METHOD.search(response.url):
         kept = _each(body, (b'"error"',), lambda part: _not_ok(part, errors))
     elif response.method == "POST" and _BATCH.search(response.url):
@@ -177,15 +177,18 @@ def _graphql(document: dict[str, Any], errors: _ErrorFilter, is_cut: bool) -> di
     return kept
 
 
-def _generated(document: dict[str, Any], errors: _ErrorFilter) -> dict[str, Any]:
+def _generated(document: dict[str, Any], body: KeptBody, errors: _ErrorFilter) -> dict[str, Any]:
     if isinstance(document.get("error"), dict) and "id" not in document:
         return {"error": errors.of(document["error"])}
-    return _usage(document)
+    return _usage(document, body)
 
 
-def _usage(document: Any) -> dict[str, Any]:
+def _usage(document: Any, body: KeptBody) -> dict[str, Any]:
     holder = dig(document, "message") or dig(document, "response") or document
-    usage = _numbers(dig(holder, "usage") or dig(holder, "usageMetadata"))
+    whole = dig(holder, "usage") or dig(holder, "usageMetadata")
+    usage = _numbers(whole)
+    if usage and (tier := billing_tier(whole, body.head, body.tail)):
+        usage["service_tier"] = tier
     return {"usage": usage} if usage else {}
 
 
@@ -218,7 +221,7 @@ def _events(response: ResponseHead, body: KeptBody, errors: _ErrorFilter) -> str
                 return f"event: error\ndata: {json.dumps(errors.of(event or found[2]))}\n\n"
     if not _GENERATING.search(response.url):
         return ""
-    usage = _usage({"usage": stream_usage(body.head, body.last_usage)})
+    usage = _usage({"usage": stream_usage(body.head, body.last_usage)}, body)
     return f"data: {json.dumps(usage)}\n\n" if usage else ""
 
 
