@@ -1,18 +1,20 @@
-"""nginx as an API, and two ways to call it: wrk for a rate, and one call at a time for latency."""
+"""nginx as an API, and ways to call it: for a rate, and one call at a time for latency."""
 
 import itertools
 import os
 import re
+import selectors
 import socket
+import ssl
 import statistics
 import subprocess
 import tempfile
 import time
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from tests.support.proxy import direct_environment, eventually
-from tests.support.wire import free_port
+from tests.support.wire import Peer, free_port
 
 LOAD_CORE, PROXY_CORE = 0, 1
 CONNECTIONS = 64
@@ -31,7 +33,7 @@ http {{
     client_body_temp_path .; proxy_temp_path .; fastcgi_temp_path .;
     uwsgi_temp_path .; scgi_temp_path .;
     {beside}
-    server {{ listen 127.0.0.1:{port}; location / {{ {location} }} }}
+    server {{ listen 127.0.0.1:{port} {ssl}; location / {{ {location} }} }}
 }}
 """
 _API = f"""
@@ -78,22 +80,25 @@ def server(words, port, core):
 
 
 @contextmanager
-def nginx(location, beside, core):
+def nginx(location, beside, core, pem=None):
+    """It speaks TLS if it is given a file with a key and certificate."""
     port = free_port()
     with tempfile.TemporaryDirectory() as folder:
-        config = _NGINX.format(port=port, location=location, beside=beside)
+        if pem:
+            beside += f"ssl_certificate {pem}; ssl_certificate_key {pem};"
+        config = _NGINX.format(port=port, location=location, beside=beside, ssl="ssl" * bool(pem))
         Path(folder, "nginx.conf").write_text(config)
         with server(["nginx", "-p", folder, "-c", "nginx.conf"], port, core) as url:
-            yield url
+            yield url.replace("http", "https") if pem else url
 
 
-def nginx_api():
+def nginx_api(pem=None):
     """Answers 1 KB of JSON and one quota. The query's `remaining` says how much is left."""
     maps = f"""
         map $arg_remaining $remaining {{ "" 999999; default $arg_remaining; }}
         map "" $reset {{ default {time.time() + 3600:.0f}; }}
     """
-    return nginx(_API, maps, LOAD_CORE)
+    return nginx(_API, maps, LOAD_CORE, pem)
 
 
 def wrk(base_url, seconds, new_ids=True):
@@ -109,6 +114,41 @@ def wrk(base_url, seconds, new_ids=True):
     assert "Socket errors" not in said, said
     calls, rate = re.search(r"(\d+) requests in.*Requests/sec: +(\S+)", said, re.DOTALL).groups()
     return int(calls), float(rate)
+
+
+def tunnelled(proxy_port, api_url, ca_file, seconds):
+    """As `wrk`, which cannot do it, but with TLS through CONNECT. Handshakes are not timed."""
+    authority, tls = api_url.removeprefix("https://"), ssl.create_default_context(cafile=ca_file)
+    headers = "".join(f"{name}: {value}\r\n" for name, value in HEADERS.items())
+    rest, body = f"HTTP/1.1\r\nHost: {authority}\r\n{headers}\r\n", BODY.encode()
+
+    def ask(caller):
+        caller.sendall(f"GET /boards/{next(_ids)} {rest}".encode())
+
+    def hear(caller):
+        answer = b""
+        while not answer.endswith(body):
+            answer += (piece := caller.recv(65536))
+            assert piece, answer
+
+    with ExitStack() as stack, selectors.DefaultSelector() as waiting:
+        for _ in range(CONNECTIONS):
+            with Peer.connect(proxy_port) as plain:
+                plain.send(f"CONNECT {authority} HTTP/1.1\r\nHost: {authority}\r\n\r\n".encode())
+                assert plain.read_head().status == 200
+                caller = tls.wrap_socket(plain.socket, server_hostname="127.0.0.1")
+            waiting.register(stack.enter_context(caller), selectors.EVENT_READ)
+        callers = [key.fileobj for key in waiting.get_map().values()]
+        for step in (ask, hear, ask):  # the first calls make the proxy connect
+            for caller in callers:
+                step(caller)
+        calls, began_at = 0, time.perf_counter()
+        while (took_s := time.perf_counter() - began_at) < seconds:
+            for key, _ in waiting.select():
+                hear(key.fileobj)
+                ask(key.fileobj)
+                calls += 1
+    return calls, calls / took_s
 
 
 def latencies_us(base_url, seconds):

@@ -10,11 +10,13 @@ from collections import Counter, defaultdict
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from statistics import median
+from urllib.parse import urlsplit
 
 from tests.bench import load
 from tests.bench.load import PROXY_CORE, p99, spread
 from tests.bench.table import Row
 from tests.support.proxy import RunningProxy
+from tests.support.tunnels import ForwardProxy
 from tests.support.wire import free_port
 
 MITMDUMP = os.environ.get("MITMDUMP", "mitmdump")
@@ -41,12 +43,11 @@ def our_proxy(setup=""):
 
 
 @contextmanager
-def mitmproxy(api_url):
+def mitmproxy(mode, folder, *options):
     port = free_port()
-    with tempfile.TemporaryDirectory() as folder:
-        words = [MITMDUMP, "--quiet", "--mode", f"reverse:{api_url}@127.0.0.1:{port}"]
-        with load.server([*words, "--set", f"confdir={folder}"], port, PROXY_CORE) as url:
-            yield url
+    words = [MITMDUMP, "--quiet", "--mode", f"{mode}@127.0.0.1:{port}", *options]
+    with load.server([*words, "--set", f"confdir={folder}"], port, PROXY_CORE) as url:
+        yield url
 
 
 def nginx_proxy(api_url):
@@ -65,11 +66,12 @@ def measure():
     rates, medians, p99s, answered = (*(defaultdict(list) for _ in range(3)), Counter())
     with ExitStack() as stack:
         api_url = stack.enter_context(load.nginx_api())
+        folder = stack.enter_context(tempfile.TemporaryDirectory())
         ours, off = (stack.enter_context(our_proxy(setup)) for setup in ("", _RECORDING_OFF))
         urls = {
             "ours": f"{ours.url}/{ours.watch(api_url)}",
             "off": f"{off.url}/{off.watch(api_url)}",
-            "mitmproxy": stack.enter_context(mitmproxy(api_url)),
+            "mitmproxy": stack.enter_context(mitmproxy(f"reverse:{api_url}", folder)),
             "nginx": stack.enter_context(nginx_proxy(api_url)),
             "direct": api_url,
         }
@@ -82,9 +84,7 @@ def measure():
             calls, rate = load.wrk(urls[name], RATE_S)
             answered[name] += calls
             rates[name].append(rate)
-        assert ours.stop() == 0
-        read = sum(bool(call.readings) for batch in ours.batches() for call in batch.calls)
-        assert read >= answered["ours"], "not every call was read and spooled"
+        _check_recorded(ours, answered["ours"])
         assert not any(batch.calls for batch in off.batches()), "recording was not off"
 
     peer = f"mitmproxy {subprocess.check_output([MITMDUMP, '--version'], text=True).split()[1]}"
@@ -92,20 +92,59 @@ def measure():
         *_rate_rows(rates, peer),
         _latency_row("median", medians, peer),
         _latency_row("p99", p99s, peer),
+        _tunnel_row(peer),
     ]
 
 
-def _rate_rows(rates, peer):
-    def over(name):
-        return [ours / theirs for ours, theirs in zip(rates["ours"], rates[name], strict=True)]
+def _check_recorded(proxy, answered):
+    assert proxy.stop() == 0
+    read = sum(bool(call.readings) for batch in proxy.batches() for call in batch.calls)
+    assert read >= answered, "not every call was read and spooled"
 
-    percent = [100 * share for share in over("off")]
+
+def _tunnel_row(peer):
+    rates, answered = defaultdict(list), Counter()
+    with ExitStack() as stack:
+        folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+        ours = stack.enter_context(ForwardProxy(folder))
+        load.pin(ours.process.pid, PROXY_CORE)
+        ours.own.cert_pem.write_to_path(folder / "own.pem")
+        certificate = ours.trusted.issue_cert("127.0.0.1")
+        certificate.private_key_and_cert_chain_pem.write_to_path(folder / "api.pem")
+        api_url = stack.enter_context(load.nginx_api(folder / "api.pem"))
+        ours.watch(api_url)
+        trust = f"ssl_verify_upstream_trusted_ca={folder / 'trusted.pem'}"
+        theirs = stack.enter_context(mitmproxy("regular", folder, "--set", trust))
+        ways = {
+            "ours": (ours.port, api_url, folder / "own.pem"),
+            "mitmproxy": (urlsplit(theirs).port, api_url, folder / "mitmproxy-ca-cert.pem"),
+        }
+        for name in in_turns(list(ways)):
+            calls, rate = load.tunnelled(*ways[name], RATE_S)
+            answered[name] += calls
+            rates[name].append(rate)
+        _check_recorded(ours, answered["ours"])
+    return Row(
+        "proxy, calls a second through CONNECT, with TLS on both sides",
+        f"{spread(rates['ours'])}, which is {spread(_over(rates, 'mitmproxy'), '.1f', '×')}",
+        f"{peer}: {spread(rates['mitmproxy'])}",
+        "5× mitmproxy",
+        median(_over(rates, "mitmproxy")) >= 5,
+    )
+
+
+def _over(rates, name):
+    return [ours / theirs for ours, theirs in zip(rates["ours"], rates[name], strict=True)]
+
+
+def _rate_rows(rates, peer):
+    percent = [100 * share for share in _over(rates, "off")]
     yield Row(
         "proxy, calls a second on one core",
-        f"{spread(rates['ours'])}, which is {spread(over('mitmproxy'), '.1f', '×')}",
+        f"{spread(rates['ours'])}, which is {spread(_over(rates, 'mitmproxy'), '.1f', '×')}",
         f"{peer}: {spread(rates['mitmproxy'])}; nginx, the ceiling: {spread(rates['nginx'])}",
-        "5× mitmproxy",
-        median(over("mitmproxy")) >= 5,
+        "10× mitmproxy",
+        median(_over(rates, "mitmproxy")) >= 10,
     )
     yield Row(
         "proxy, share of its rate that recording leaves",
@@ -125,6 +164,6 @@ def _latency_row(figure, times, peer):
         f"latency added, {figure}",
         spread(ours, unit=" µs"),
         f"{peer}: {spread(theirs, unit=' µs')}",
-        "a quarter of mitmproxy's",
-        median(ours) <= median(theirs) / 4,
+        "an eighth of mitmproxy's",
+        median(ours) <= median(theirs) / 8,
     )

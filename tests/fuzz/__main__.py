@@ -16,6 +16,7 @@ MODULES = {
     **dict.fromkeys(
         ("responses", "scrubbing", "graphql", "routes", "routing", "bodies"), "traffic"
     ),
+    "framing": "wire",
     **dict.fromkeys(("har", "curl", "openapi"), "files"),
     **dict.fromkeys(("hook_batches", "spans", "shipments", "config"), "endpoints"),
 }
