@@ -29,6 +29,14 @@ groups:
         annotations:
           summary: "{{ $labels.api }} has been refusing calls for five minutes"
 
+      # Name your own client here, or match a team.
+      - alert: CheckoutIsBeingRefused
+        expr: time() - quotamark_client_last_refusal_timestamp_seconds{client="checkout"} < 300
+        labels:
+          severity: critical
+        annotations:
+          summary: "{{ $labels.api }} is refusing {{ $labels.client }}"
+
       - alert: DailyQuotaOrCreditUsedUp
         expr: quotamark_incidents_open{kind=~"daily|billing"}
         labels:

@@ -15,6 +15,7 @@ from prometheus_client.exposition import CONTENT_TYPE_PLAIN_0_0_4
 from prometheus_client.registry import Collector
 
 from dashboard.alerts.listing import open_alerts
+from dashboard.api.client_metrics import CLIENT_METRICS, client_samples
 from dashboard.catalog.dimensions import Dimensions
 from dashboard.core.grains import DAY
 from dashboard.models import Alert, Api, Channel, Incident, Usage
@@ -39,6 +40,7 @@ METRICS = {
     "incidents_open": "Open incidents, by kind of limit. Imported ones do not count.",
     "alerts_firing": "Firing alerts that are not silenced.",
     "channel_failing": "1 if the last message to a channel failed.",
+    **CLIENT_METRICS,
 }
 
 
@@ -76,6 +78,8 @@ def snapshot(now: float) -> Snapshot:
     made = Snapshot()
     for api in Api.objects.active():
         _add_api(made, api, now)
+        for sample in client_samples(api, now):
+            made.add(*sample)
     firing = Counter(
         (row.alert.slug or "", row.alert.rule, row.alert.severity)
         for row in open_alerts(now)

@@ -31,6 +31,7 @@ ELSEWHERE = {
     ("docs/alerts", '"resolves"'): "docs/test_snippets.py",
     ("docs/alerts", "is_genuine"): "docs/test_snippets.py",
     ("docs/alerts", "scrape_configs"): "deploy/test_prometheus.py",
+    ("docs/alerts", "CheckoutIsBeingRefused"): "deploy/test_prometheus.py",
     ("docs/scripts", "mcpServers"): "end_to_end/test_mcp.py",
     ("docs/configuration", "public_url"): "dashboard/ops/test_config.py",
     ("docs/contributing", "PROVIDER"): "collector/providers/test_guide.py",

@@ -124,6 +124,7 @@ SOURCES = {
         "Pages in a list of calls": "pages.calls:MAX_PAGE",
         "Words in a search": "ui.lists:MAX_WORDS",
         "An API's quotas in `/metrics`": "api.metrics:MAX_QUOTAS",
+        "An API's clients in `/metrics`": "api.client_metrics:MAX_CLIENTS",
         "A question about room": "api.room:MAX_CALLS api.room:MAX_AHEAD_S",
         "Quotas or accounts that such a question spans": "api.room:MAX_QUOTAS",
         "An MCP answer": "api.mcp_server:MAX_ANSWER_CHARS api.mcp_server:MAX_ITEMS"

@@ -5,8 +5,9 @@ from django.core.management import call_command
 from prometheus_client.parser import text_string_to_metric_families
 
 from collector.settings import hash_key
-from dashboard.api import metrics
+from dashboard.api import client_metrics, metrics
 from dashboard.models import Account, Incident, Key
+from dashboard.recording.retention import prune
 from tests.support.alerts import DAY, HOUR, check, refuse, send
 from tests.support.needs import ROOT
 from tests.support.recording import T0, add_api, quota_headers
@@ -95,6 +96,25 @@ def test_series_are_bounded_and_distinct(get, monkeypatch):
     assert len({tuple(one.labels.values()) for one in remaining}) == 3
     assert remaining[0].labels["account"] == 'one "name"\\\n'
     assert [one.value for one in samples(get, "quotas_omitted")] == [2]
+
+
+def test_a_clients_counters_outlast_the_cap_and_pruning(get, monkeypatch):
+    def counts(outcome):
+        found = samples(get, "client_calls_total")
+        return {one.labels["client"]: one.value for one in found if outcome in one.labels.values()}
+
+    monkeypatch.setattr(client_metrics, "MAX_CLIENTS", 2)
+    api = add_api()
+    send(api, -3 * HOUR, client="a", times=5)
+    assert (counts("accepted"), counts("refused")) == ({"a": 5}, {"a": 0})
+    send(api, -2 * HOUR, client="b")
+    send(api, -HOUR, client="c")
+    assert counts("accepted") == {"b": 1, "c": 1}
+    assert [one.value for one in samples(get, "clients_omitted")] == [1]
+    refuse(api, 0, client="a")
+    prune(T0 + 1000 * DAY)
+    assert (counts("accepted"), counts("refused")) == ({"a": 5, "c": 1}, {"a": 1, "c": 0})
+    assert samples(get, "client_spend_usd_total") == []
 
 
 def test_usage_is_the_report(get, capsys):
