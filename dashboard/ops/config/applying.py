@@ -16,6 +16,7 @@ from dashboard.ops.config.apis import apply_api, apply_limit, apply_response_rul
 from dashboard.ops.config.document import ConfigError, Table, dotted
 from dashboard.ops.config.exporting import stored_config
 from dashboard.ops.config.polls import apply_poll
+from dashboard.ops.config.prices import apply_price
 from dashboard.ops.config.teams import apply_team
 from dashboard.users.audit import logged_as
 
@@ -67,6 +68,9 @@ class _Run:
         for table in self._named(document, "teams"):
             with self._one_setting():
                 apply_team(table)
+        for table in self._named(document, "prices"):
+            with self._one_setting():
+                apply_price(table)
         base_urls = dict(Api.objects.values_list("slug", "base_url"))
         for table in self._named(document, "apis"):
             with self._one_setting():
@@ -142,4 +146,5 @@ def _setting_paths(document: Table) -> Iterator[tuple[str, ...]]:
         named = [one for key in ("limits", "response_rules", "polls") for one in api.named(key)]
         parts = [*named, *own, *thresholds.named("quotas")]
         yield from (table.path for table in (api, *parts))
-    yield from (table.path for key in ("teams", "channels") for table in document.named(key))
+    for key in ("teams", "prices", "channels"):
+        yield from (table.path for table in document.named(key))

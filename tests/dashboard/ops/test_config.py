@@ -9,7 +9,7 @@ from collector.settings import SETTINGS_FILE
 from dashboard.catalog.limits import LimitForm
 from dashboard.core.secrets import seal
 from dashboard.installation import publish_settings
-from dashboard.models import Api, Channel, DeclaredLimit, Poll, QuotaPeak, Team
+from dashboard.models import Api, Channel, DeclaredLimit, Poll, Price, QuotaPeak, Team
 from dashboard.ops.config.alerts import THRESHOLD_KEYS
 from dashboard.ops.config.apis import API_KEYS, LIMIT_KEYS, RESPONSE_RULE_KEYS
 from dashboard.ops.config.applying import apply_config, left_out
@@ -51,6 +51,8 @@ other = { type = "apprise", url = "$NTFY", team = "(no team)" }
 [teams]
 "Données 1" = { clients = ["a, b", "*"] }
 empty = {}
+[prices]
+"Ours 1.5  flex" = { input = "$0,5", output = 0, cache_write_1h = 2 }
 """
 
 
@@ -84,7 +86,7 @@ def _published(db):
 
 
 def test_the_documented_example_sets_everything_up():
-    assert len(apply(EXAMPLE)) == len(logged()) == 12
+    assert len(apply(EXAMPLE)) == len(logged()) == 13
     orders = Api.objects.get(slug="orders")
     assert Api.objects.get(slug="monday").plan == "pro"
     assert orders.routes.count() == 2
@@ -95,6 +97,7 @@ def test_the_documented_example_sets_everything_up():
     chat = Channel.objects.get(name="on-call")
     assert (chat.url, chat.apis, chat.critical_only) == ("$SLACK_WEBHOOK", ["orders"], True)
     assert Team.objects.get(name="payments").clients == ["checkout", "billing-*"]
+    assert Price.objects.values_list("model", "input", "output").get() == ("gpt-5", 1.1, 9)
     assert Channel.objects.get(name="mail").team == "payments"
     assert orders.base_url in (settings.DATA_DIR / SETTINGS_FILE).read_text()
 
@@ -120,6 +123,7 @@ def test_an_export_makes_the_same_installation_elsewhere():
     Api.objects.all().delete()
     Channel.objects.all().delete()
     Team.objects.all().delete()
+    Price.objects.all().delete()
     apply(exported)
     assert export_config() == exported
     assert list(DeclaredLimit.objects.order_by("quota").values_list(*_LIMIT_FIELDS)) == limits
@@ -183,6 +187,7 @@ def test_what_is_left_out_stays_and_is_named():
         "apis.orders.thresholds",
         'apis.orders.thresholds.quotas."calls a day"',
         "teams.payments",
+        "prices.gpt-5",
         "channels.mail",
     ]
 

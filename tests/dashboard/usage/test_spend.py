@@ -10,7 +10,7 @@ from genai_prices import Usage, calc_price
 
 from dashboard.catalog.dimensions import Dimensions
 from dashboard.core.grains import DAY
-from dashboard.models import OTHER, ModelUsage, Price, StoredCall
+from dashboard.models import OTHER, Change, ModelUsage, Price, StoredCall
 from dashboard.recording import model_usage
 from dashboard.recording.retention import prune
 from dashboard.usage.prices import Unpriced
@@ -140,3 +140,15 @@ def test_the_library_is_imported_only_to_price_a_call():
         "sys.exit('genai_prices' in sys.modules)"
     )
     assert subprocess.run([sys.executable, "-c", script], check=False).returncode == 0
+
+
+def test_a_price_is_set_replaced_and_removed_on_its_page(admin_client):
+    for typed in ("free", "-1", "nan"):
+        page = admin_client.post("/settings/prices", {"model": "m", "input": typed, "output": "1"})
+        assert list(page.context["form"].errors) == ["input"]
+    admin_client.post("/settings/prices", {"model": "M", "input": "1", "cached": "1", "output": 2})
+    admin_client.post("/settings/prices", {"model": "m", "input": "$1.50", "output": "2"})
+    assert admin_client.get("/settings/prices").context["rows"][0][1] == [1.5, None, 2, None, None]
+    admin_client.post(f"/settings/prices/{Price.objects.get().pk}/remove")
+    logged = Change.objects.filter(thing="price of m").order_by("pk")
+    assert [change.action for change in logged] == ["added", "changed", "removed"]

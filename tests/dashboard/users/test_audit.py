@@ -47,6 +47,8 @@ CHANGE_NO_SETTING = {
 }
 # Each has a test of its own, beside its feature.
 TESTED_APART = {
+    "settings/prices",
+    "settings/prices/<int:pk>/remove",
     "settings/teams",
     "settings/teams/<int:pk>",
     "settings/teams/<int:pk>/remove",
