@@ -12,6 +12,7 @@ from collector.reading import read_call
 from collector.reading.clients import clean_client
 from collector.reading.credentials import fingerprint, unknown_account
 from collector.settings import WatchedApi
+from collector.sources.gen_ai import MODEL_PATHS, ModelSpan
 from collector.spool.skew import correct_time
 
 EARLIEST_AT = 1e9  # in 2001
@@ -41,6 +42,8 @@ class Arrival:
     whole_url: bool = False  # no part of its query was left out or masked
     own_started_at: float | None = None  # before the sender's clock was corrected
     team: str = ""  # as a span names it
+    parent: int | None = None  # the identity of a span's parent
+    model_span: ModelSpan | None = None
 
     @property
     def address(self) -> str:
@@ -61,12 +64,29 @@ class Arrival:
         if self.exchange.source == "span":
             account = call.account or unknown_account(call.client)
             # A span does not say when the headers came. They were read as of its end.
-            return replace(
+            call = replace(
                 call, credential=None, account=account, headers_s=None, identity=self.identity
             )
+            return self._linked(call)
         # Where the credential was in the path, the reader saw only the mark that took its place.
         return replace(
             call, credential=fingerprint(self.digest, installation_key) if self.digest else None
+        )
+
+    def _linked(self, call: Call) -> Call:
+        """Returns a span's call with what ties a `gen_ai` span and its HTTP spans together."""
+        if self.model_span is None:
+            may_be_child = call.method == "POST" and MODEL_PATHS.search(self.address)
+            return replace(call, model_span_id=self.parent) if may_be_child else call
+        tokens = self.model_span.tokens
+        return replace(
+            call,
+            gen_ai=True,
+            model_span_id=self.identity,
+            model=self.model_span.model,
+            tokens=tokens,
+            cost=tokens.total if tokens else None,
+            cost_unit="tokens" if tokens or not call.failure else call.cost_unit,
         )
 
 

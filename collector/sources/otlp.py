@@ -35,6 +35,7 @@ class TraceSpan:
     team: str | None  # its resource's, which an attribute of its own overrides
     trace_id: bytes
     span_id: bytes
+    parent_id: bytes
     trace_state: str
     is_client: bool
     start_ns: int
@@ -157,6 +158,7 @@ def _span_of_message(span: SpanMessage, resource: dict[str, str]) -> TraceSpan:
         team=resource.get("team"),
         trace_id=span.trace_id,
         span_id=span.span_id,
+        parent_id=span.parent_span_id,
         trace_state=span.trace_state,
         is_client=is_client,
         start_ns=span.start_time_unix_nano,
@@ -189,6 +191,7 @@ class _Attributed(msgspec.Struct, rename="camel"):
 class _JsonSpan(_Attributed):
     trace_id: str = ""
     span_id: str = ""
+    parent_span_id: str | None = None
     trace_state: str | None = None
     kind: int | str = 0
     start_time_unix_nano: int | float | str = 0
@@ -231,6 +234,7 @@ def _span_of_json(span: _JsonSpan, resource: dict[str, str]) -> TraceSpan:
         team=resource.get("team"),
         trace_id=bytes.fromhex(span.trace_id),
         span_id=bytes.fromhex(span.span_id),
+        parent_id=bytes.fromhex(span.parent_span_id or ""),
         trace_state=span.trace_state or "",
         is_client=is_client,
         start_ns=int(span.start_time_unix_nano),

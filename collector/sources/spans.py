@@ -1,5 +1,6 @@
-"""Makes exchanges of HTTP client spans, by the old attribute names and the stable ones."""
+"""Makes exchanges of HTTP client spans and `gen_ai` spans, by old attribute names and new."""
 
+import dataclasses
 import hashlib
 import re
 from collections import defaultdict
@@ -16,6 +17,7 @@ from collector.sources.arrival import (
     DecodedCalls,
     clean_url,
 )
+from collector.sources.gen_ai import ModelSpan, read_model_span, status_of
 from collector.sources.otlp import Export, TraceSpan
 
 UNKNOWN_SERVICE = "unknown_service"  # OpenTelemetry's own name for one that has none
@@ -32,21 +34,37 @@ def decode_spans(export: Export, now: float) -> DecodedCalls:
     decoded = DecodedCalls([], list(export.errors))
     by_ratio = _sampled_by_ratio(export.spans)
     for span in export.spans:
-        if span.is_client and (method := _first(span, "http.request.method", "http.method")):
+        model_span = read_model_span(span.attributes)
+        method = "POST" if model_span else _first(span, "http.request.method", "http.method")
+        if span.is_client and method:
             try:
                 sampled = span.service in by_ratio or _says_sampled(span)
-                decoded.arrivals.append(_arrival(span, _exchange(span, method, now), sampled))
+                exchange = _exchange(_as_http(span) if model_span else span, method, now)
+                decoded.arrivals.append(_arrival(span, exchange, sampled, model_span))
             except ValueError as error:
                 decoded.errors.append(str(error))
     return decoded
 
 
-def _arrival(span: TraceSpan, exchange: Exchange, sampled: bool) -> Arrival:
+def _as_http(span: TraceSpan) -> TraceSpan:
+    """Returns a `gen_ai` span with the status that an HTTP span would have."""
+    # Without the address, the proxy may have recorded the same call.
+    if not _first(span, "server.address", "url.full", "http.url"):
+        raise ValueError("it is a gen_ai span with no server.address")
+    status = {"http.response.status_code": status_of(span.attributes, span.failed)}
+    return dataclasses.replace(span, attributes=status | span.attributes)
+
+
+def _arrival(
+    span: TraceSpan, exchange: Exchange, sampled: bool, model_span: ModelSpan | None
+) -> Arrival:
     resent = parse_number(_first(span, "http.request.resend_count", "http.resend_count")) or 0
     url = _first(span, "url.full", "http.url", "http.target")
     return Arrival(
         exchange,
-        identity=_identity(span),
+        identity=_identity(span.trace_id, span.span_id),
+        parent=_identity(span.trace_id, span.parent_id) if any(span.parent_id) else None,
+        model_span=model_span,
         span_id=span.span_id,
         sampled=sampled,
         team=span.attributes.get("team") or span.team or "",
@@ -68,10 +86,10 @@ def _first(span: TraceSpan, *names: str) -> str:
     return next(filter(None, map(span.attributes.get, names)), "")
 
 
-def _identity(span: TraceSpan) -> int:
-    if not any(span.trace_id) or not any(span.span_id):
+def _identity(trace_id: bytes, span_id: bytes) -> int:
+    if not any(trace_id) or not any(span_id):
         raise ValueError("it has no trace id or no span id")
-    digest = hashlib.sha256(span.trace_id + span.span_id).digest()
+    digest = hashlib.sha256(trace_id + span_id).digest()
     return int.from_bytes(digest[:8], signed=True)
 
 

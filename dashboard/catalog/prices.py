@@ -33,7 +33,7 @@ class PriceForm(forms.ModelForm):  # type: ignore[type-arg]
     cached = _RateField(
         required=False,
         label="Cached input",
-        help_text="This and the last two are optional. Calls that need one are unpriced without it.",
+        help_text="Optional, like the last two. Calls that need one are unpriced without it.",
     )
     output = _RateField()
     cache_write = _RateField(required=False)

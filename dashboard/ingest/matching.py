@@ -1,7 +1,7 @@
 """Finds each call's API, adds those that are new, and skips what another source has seen."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from collector.providers import GENERAL
@@ -53,6 +53,7 @@ def match_apis(arrivals: Sequence[Arrival], store: IngestStore, own: OwnAddress)
 def _match(arrivals: Sequence[Arrival], catalog: CatalogSnapshot, own: OwnAddress) -> MatchedCalls:
     matched = MatchedCalls(catalog)
     for arrival in arrivals:
+        arrival = _with_path(arrival, catalog)
         origin, _ = split_origin(arrival.address)
         if api := catalog.finder.find(arrival.address):
             if not api.archived:
@@ -62,3 +63,15 @@ def _match(arrivals: Sequence[Arrival], catalog: CatalogSnapshot, own: OwnAddres
         elif origin.partition("://")[2] != own.host:  # such as a hook's own batches
             matched.unwatched.append((arrival, origin))
     return matched
+
+
+def _with_path(arrival: Arrival, catalog: CatalogSnapshot) -> Arrival:
+    """Returns a call with its usual URL, if it is of a `gen_ai` span that names only a host."""
+    span = arrival.model_span
+    if span is None or split_origin(arrival.address)[1] != "/":
+        return arrival
+    api = catalog.finder.on_host(arrival.address, span.provider)
+    if api is None:
+        return arrival
+    path = span.path.removeprefix("/v1") if api.base_url.endswith("/v1") else span.path
+    return replace(arrival, exchange=replace(arrival.exchange, url=api.base_url + path))

@@ -6,7 +6,14 @@ from dashboard.models.apis import Api, DeclaredLimit, Route, StoredResponseRule
 from dashboard.models.calls import FailedCall, Outcome, RefusalCount, StoredCall
 from dashboard.models.collection import Coverage, RejectedBatch, SeenCall, Sender, Upload
 from dashboard.models.incidents import Incident, IncidentNote
-from dashboard.models.ingest import ClientFeed, HeldSpan, SpanFeed, UnpairedCall, UnwatchedHost
+from dashboard.models.ingest import (
+    ClientFeed,
+    HeldSpan,
+    SpanFeed,
+    SpanLink,
+    UnpairedCall,
+    UnwatchedHost,
+)
 from dashboard.models.machines import Machine
 from dashboard.models.names import OTHER, Account, Client, Endpoint, Name
 from dashboard.models.polls import Poll
@@ -71,6 +78,7 @@ __all__ = [
     "SignOn",
     "Silence",
     "SpanFeed",
+    "SpanLink",
     "StoredCall",
     "StoredResponseRule",
     "Team",

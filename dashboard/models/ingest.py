@@ -69,6 +69,20 @@ class UnpairedCall(models.Model):
         indexes = [models.Index(fields=["api", "source", "start"], name="unpaired_call_time")]
 
 
+class SpanLink(models.Model):
+    """A `gen_ai` span that was taken for a call, or an HTTP span that may be the child of one."""
+
+    api = models.ForeignKey(Api, models.CASCADE, related_name="+", db_index=False)
+    span_id = models.BigIntegerField()  # as `Call.model_span_id`
+    gen_ai = models.BooleanField()
+    failed = models.BooleanField()
+    started_at = models.FloatField()
+    expires_at = models.BigIntegerField(db_index=True)
+
+    class Meta:
+        indexes = [models.Index(fields=["api", "span_id"], name="span_link_id")]
+
+
 class UnwatchedHost(models.Model):
     """A host that was called and belongs to no API. Its calls are counted, and nothing more."""
 

@@ -119,7 +119,7 @@ def _report(call: Call) -> UnpairedCall:
     start = call.own_started_at or call.started_at
     path = unquote(call.path)
     # A hook knows the call's credential, so it may hide a part of the path that a span shows.
-    is_whole = TOKEN not in path
+    is_whole = TOKEN not in path and not call.gen_ai
     return UnpairedCall(
         caller=_digest(f"{call.method.upper()} {call.client}"),
         path=_digest(path) if is_whole else None,

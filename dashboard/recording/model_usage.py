@@ -18,7 +18,8 @@ MAX_MODELS = 200  # of one API in one day
 _UNREAD = re.compile(r"(/batches|:batchGenerateContent)$|/(?:images|audio)/")
 
 
-def write_model_usage(api: Api, placed: Sequence[PlacedCall], now: int) -> None:
+def write_model_usage(api: Api, placed: Sequence[PlacedCall], now: int, sign: int = 1) -> None:
+    """Adds calls, or with a sign of -1 takes out calls that had no tokens."""
     has_models = api.provider.cost_unit == "tokens"
     rollup = Rollup(
         ModelUsage,
@@ -46,10 +47,10 @@ def write_model_usage(api: Api, placed: Sequence[PlacedCall], now: int) -> None:
         kinds = sum(1 << n for n, count in enumerate(extras) if count)
         caller = one.endpoint_id, one.client_id, one.account_id
         priced_as = _admit(api, call, models), tokens.tier, _context(tokens), kinds
-        outcomes = 1, int(one.outcome == Outcome.REFUSED), int(one.outcome == Outcome.ERROR)
+        outcomes = True, one.outcome == Outcome.REFUSED, one.outcome == Outcome.ERROR, billed
         rollup.add(
             (SECOND, int(call.started_at), *caller, *priced_as),
-            (*outcomes, int(billed), *counts, tokens.searches, now),
+            (*(sign * each for each in outcomes), *counts, tokens.searches, now),
         )
     rollup.carry_up(GRAINS)
     rollup.save(api.pk)

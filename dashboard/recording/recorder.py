@@ -11,6 +11,7 @@ from collector.providers import GENERAL
 from dashboard.models import Api, Client, Coverage, DirtyRange, HeldSpan
 from dashboard.recording.calls import write_calls
 from dashboard.recording.duplicates import extend_hold, hold_spans, release_spans, skip_duplicates
+from dashboard.recording.model_spans import add_model_spans, pair_model_spans
 from dashboard.recording.model_usage import write_model_usage
 from dashboard.recording.once import claim_batch, claim_calls
 from dashboard.recording.placed import place
@@ -45,6 +46,13 @@ def _lock(api_id: int) -> Api:
 
 
 def _record(api: Api, calls: Sequence[Call], now: float) -> int:
+    calls, model_spans = pair_model_spans(api, calls, now)
+    new = _write(api, calls, now)
+    add_model_spans(api, model_spans, int(now))
+    return new
+
+
+def _write(api: Api, calls: Sequence[Call], now: float) -> int:
     reported, calls = calls, skip_duplicates(api, calls, now)
     placed = place(api, calls, now) if calls else []
     # A span names its client's team even if a hook has reported its call.

@@ -20,6 +20,7 @@ from dashboard.models import (
     SeenCall,
     Sender,
     Series,
+    SpanLink,
     StoredCall,
     UnpairedCall,
     Upload,
@@ -47,6 +48,7 @@ def prune(now: float) -> None:
             _let_others_write()
     _delete_in_pieces(FailedCall.objects.filter(expires_at__lt=now))
     _delete_in_pieces(UnpairedCall.objects.filter(expires_at__lt=now))
+    _delete_in_pieces(SpanLink.objects.filter(expires_at__lt=now))
     _delete_in_pieces(FailureCount.objects.filter(expires_at__lt=now))
 
     _delete_in_pieces(RejectedBatch.objects.filter(at__lt=now - REJECTED_KEPT_S))

@@ -7,7 +7,7 @@ from enum import StrEnum
 from functools import lru_cache, partial
 from typing import TYPE_CHECKING, NamedTuple
 
-from collector.hook.quotamark_hook.usage import MEDIA
+from collector.hook.quotamark_hook.usage import MEDIA, UNTIMED
 from dashboard.models import Api, Price
 from dashboard.models.spend import CONTEXT_STEPS, UNREPORTED
 
@@ -23,6 +23,7 @@ class Unpriced(StrEnum):
     NO_TOKENS = "no_tokens"
     BATCH = "batch"
     MEDIA = "media"
+    CACHE = "cache"
     MODEL = "model"
     TIER = "tier"
     RATE = "rate"
@@ -42,7 +43,7 @@ class Rates(NamedTuple):
 
 def price_name(model: str, tier: str) -> str:
     """Returns the name under which an admin prices a model in a tier."""
-    return f"{model} {tier}".strip()
+    return f"{model} {tier.removesuffix(UNTIMED)}".strip()
 
 
 class PriceList:
@@ -60,6 +61,8 @@ class PriceList:
             return Rates(*(None if rate is None else Decimal(str(rate)) for rate in given))
         if MEDIA in tier:
             return Unpriced.MEDIA
+        if UNTIMED in tier:
+            return Unpriced.CACHE
         if model.lower() in self._own:  # then the list price of its other tiers is not ours
             return Unpriced.TIER
         return _listed(self._api.base_url, self._api.provider.name, model, tier, context, day)

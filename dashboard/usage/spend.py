@@ -30,6 +30,8 @@ _REASONS = {
     Unpriced.BATCH: "A batch job's tokens are in its results, which are not read. See the"
     " provider's bill.",
     Unpriced.MEDIA: "Audio and images have rates of their own. See the provider's bill.",
+    Unpriced.CACHE: "A gen_ai span does not say how long the cache keeps what was written, which"
+    " sets its price. Use the proxy or a hook, or set a price in Settings.",
     Unpriced.MODEL: f"No price is known for {{}}. {_SET_A_PRICE}",
     Unpriced.TIER: f"No price is known for the service tier of {{}}. {_SET_A_PRICE}",
     Unpriced.RATE: "The price of {} lacks a rate that they need, such as for reading or writing"
@@ -114,7 +116,7 @@ def priced(
 ) -> Iterator[tuple[tuple[Any, ...], Spend]]:
     """Yields the spend of rollups, with their values of some columns. Those may come again."""
     alike = dict.fromkeys((*columns, "model", "tier", "context", "kinds"))
-    grouped = rows.values(*alike, day=F("at") - F("at") % DAY)
+    grouped = rows.exclude(calls=0).values(*alike, day=F("at") - F("at") % DAY)
     prices = cache(lambda: PriceList(api))
     for row in grouped.annotate(**{f"sum_{name}": Sum(name) for name in _SUMMED}):
         sums = {name: int(n) for name in _SUMMED if (n := row[f"sum_{name}"]) is not None}

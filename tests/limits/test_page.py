@@ -76,6 +76,7 @@ SOURCES = {
         "Endpoints": "endpoints:ENDPOINTS.size",
         "Inferred endpoints that were never found, counted apart": "endpoints:NEVER_FOUND.size",
         "Clients": "callers:CLIENTS.size",
+        "Models in a day": "model_usage:MAX_MODELS",
         "Accounts": "callers:ACCOUNTS.size",
         "Credentials remembered as an account's": "callers:KNOWN_CREDENTIALS.size",
         "Reported quotas": "placed:SERIES.size",

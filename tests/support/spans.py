@@ -35,6 +35,20 @@ def span(url="https://api.example.test/items", status=200, attributes=(), at=Non
     }
 
 
+def model_span(host="api.example.test", attributes=(), **more):
+    """A `gen_ai` span of a chat that used 1,000 tokens and gave 100."""
+    named = {
+        **dict.fromkeys(("http.request.method", "url.full", "http.response.status_code")),
+        "server.address": host,
+        "gen_ai.operation.name": "chat",
+        "gen_ai.provider.name": "openai",
+        "gen_ai.request.model": "gpt-5",
+        "gen_ai.usage.input_tokens": 1000,
+        "gen_ai.usage.output_tokens": 100,
+    }
+    return span(attributes=named | dict(attributes), **more)
+
+
 def export(*spans, service="job", team=None):
     resource = {"attributes": attributes_of({"service.name": service, "team": team})}
     return {"resourceSpans": [{"resource": resource, "scopeSpans": [{"spans": list(spans)}]}]}
@@ -42,7 +56,7 @@ def export(*spans, service="job", team=None):
 
 def as_protobuf(document):
     def with_bytes(fields):
-        ids = fields.keys() & {"traceId", "spanId"}
+        ids = fields.keys() & {"traceId", "spanId", "parentSpanId"}
         return fields | {key: base64.b64encode(bytes.fromhex(fields[key])).decode() for key in ids}
 
     document = json.loads(json.dumps(document), object_hook=with_bytes)

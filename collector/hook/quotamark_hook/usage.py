@@ -14,6 +14,7 @@ MAX_USAGE_BYTES = 4096
 MAX_USAGE_TRIES = 20  # a tool's schema may have members of the same name
 
 MEDIA = "media"  # the tier of a call with audio, or with images in its answer
+UNTIMED = "untimed"  # the tier of a call that wrote to the cache for a time that is not known
 TIERS = ("batch", "fast", "flex", "priority", "scale", "us", MEDIA)  # any other is "other"
 
 Usage = dict[str, Any]

@@ -54,6 +54,8 @@ def read_tokens(response: Response) -> Tokens | None:
     )
     given = count("output_tokens", "candidatesTokenCount", "thoughtsTokenCount")
     given = count("completion_tokens") if given is None else given
+    if given is None and taken is not None and response.path.endswith("/embeddings"):
+        given = 0
     if total is not None and taken is not None:  # it has the thinking that some leave out
         given = max(given or 0, total - taken)
     if total is None and taken is not None and given is not None:

@@ -13,7 +13,7 @@ from collector.providers.shared.clock import Clock
 from collector.providers.shared.errors import ApiError
 from collector.providers.shared.values import dig
 
-_MODEL = re.compile(r"[\w.:/@-]{1,80}", re.ASCII)
+MODEL_NAME = re.compile(r"[\w.:/@-]{1,80}", re.ASCII)
 _MODEL_IN_PATH = re.compile(r"/openai/deployments/([^/]+)/|/models/([^/:]+):\w*enerateContent$")
 
 
@@ -75,4 +75,4 @@ class Response:
         """The model, or Azure deployment, that the request names; else empty."""
         in_path = _MODEL_IN_PATH.search(self.path)
         name = in_path[1] or in_path[2] if in_path else self.request_field("model")
-        return name if name and _MODEL.fullmatch(name) else ""
+        return name if name and MODEL_NAME.fullmatch(name) else ""

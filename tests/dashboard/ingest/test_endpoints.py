@@ -5,6 +5,7 @@ import json
 import threading
 import time
 from contextlib import closing, contextmanager
+from itertools import permutations
 
 import pytest
 from django.db import connection, transaction
@@ -16,17 +17,20 @@ from collector.settings import read_settings
 from collector.sources import otlp
 from collector.sources.payload import MAX_BYTES
 from collector.spool import SPOOL_FILE, Spool
+from dashboard.catalog.dimensions import Dimensions
 from dashboard.ingest import store, views
 from dashboard.installation import publish_settings
 from dashboard.models import Api, Client, ClientFeed, Coverage, Key, StoredCall, UnwatchedHost
 from dashboard.recording.duplicates import HOLD_S
 from dashboard.recording.recorder import record_batches, record_held_spans
+from dashboard.usage.spend import spend_by
+from dashboard.usage.totals import usage_total
 from dashboard.users.keys import KeyForm, revoke_key
 from tests.support.hooks import NODE_HOOK, batch, hook_call
 from tests.support.pages import markup
 from tests.support.proxy import eventually, spooled
-from tests.support.recording import add_api, quota_headers
-from tests.support.spans import as_protobuf, export, span
+from tests.support.recording import EVER, add_api, quota_headers
+from tests.support.spans import as_protobuf, export, model_span, span
 
 pytestmark = pytest.mark.django_db(transaction=True)
 
@@ -382,3 +386,57 @@ def test_spans_name_their_clients_default_team(poster, media_type):
     poster.record()
     teams = dict(Client.objects.values_list("name", "default_team"))
     assert teams == {"by-resource": "payments", "by-span": "search"}
+
+
+CHAT = "https://api.openai.com/v1/chat/completions"
+
+
+def attempt_in(outer, status, at):
+    ids = {"traceId": outer["traceId"], "parentSpanId": outer["spanId"]}
+    return span(CHAT, status, {"http.request.method": "POST"}, at, **ids)
+
+
+def models_of(poster):
+    poster.record()
+    record_held_spans(time.time(), early_s=HOLD_S)
+    dimensions = Dimensions(Api.objects.get(provider_name="openai"))
+    totals = usage_total(dimensions, *EVER)
+    spend = spend_by(dimensions, *EVER, ["model"])
+    by_model = {name: (one.calls, one.input_tokens, one.usd) for (name,), one in spend.items()}
+    return totals.calls, totals.refused, totals.costs, totals.uncosted, by_model
+
+
+def test_a_model_call_counts_once_in_whatever_order_its_spans_come(poster):
+    orders = [[[one] for one in order] for order in permutations(range(3))] + [[[2, 1, 0]]]
+    for n, exports in enumerate(orders, 1):
+        at = time.time() - 60
+        outer = model_span("api.openai.com", at=at)
+        spans = [attempt_in(outer, 429, at), attempt_in(outer, 200, at + 1), outer]
+        for chosen in [*exports, exports[0]]:  # an exporter may send one again
+            poster.spans(*(spans[one] for one in chosen))
+            poster.record()
+        by_model = {"gpt-5": (n, 1000 * n, pytest.approx(0.00225 * n))}
+        assert models_of(poster) == (2 * n, n, {"tokens": 1100 * n}, 0, by_model), exports
+    assert StoredCall.objects.filter(model="gpt-5", input_tokens=1000).count() == len(orders)
+    assert StoredCall.objects.values("endpoint").distinct().count() == 1
+
+
+@pytest.mark.parametrize("with_http_span", [False, True])
+def test_a_model_call_that_a_hook_saw_counts_once(poster, with_http_span):
+    at = time.time() - 5
+    usage = json.dumps({"usage": {"prompt_tokens": 1000, "completion_tokens": 100}})
+    bodies = {"request": {"model": "gpt-5"}, "response_body": usage}
+    poster.hook(hook_call(url=CHAT, method="POST", started_at=at, **bodies), client="job")
+    outer = model_span("api.openai.com", at=at)
+    poster.spans(outer, *[attempt_in(outer, 200, at)] * with_http_span)
+    assert models_of(poster) == (1, 0, {"tokens": 1100}, 0, {"gpt-5": (1, 1000, 0.00225)})
+
+
+def test_model_spans_that_are_no_calls_of_their_own_are_left_out(poster, settings):
+    poster.spans(
+        model_span(attributes={"gen_ai.operation.name": "invoke_agent"}),
+        model_span("127.0.0.1", {"server.port": settings.PROXY_PORT}),
+    )
+    reply = poster.spans(model_span(None))
+    assert "no server.address" in reply["partialSuccess"]["errorMessage"]
+    assert poster.calls() == []
