@@ -1,11 +1,14 @@
 """The JSON API's documentation page, drawn from its OpenAPI description."""
 
+import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
 from django.contrib.auth.decorators import login_not_required
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import render
+from django.utils.html import escape
+from django.utils.safestring import SafeString
 from django.views.decorators.http import require_safe
 
 from dashboard.api.views import api
@@ -24,7 +27,7 @@ def reference(request: HttpRequest) -> HttpResponse:
         {
             "name": get["operationId"],
             "path": path,
-            "description": get["description"],
+            "description": _with_code(get["description"]),
             "is_list": result.get("type") == "array",
             "tables": [
                 [
@@ -67,6 +70,10 @@ def _row(
         "required": required,
         "types": [one.get("format") or one["type"] for one in choices],
         "values": [value for one in choices for value in one.get("enum", ())],
-        "description": schema.get("description", ""),
+        "description": _with_code(schema.get("description", "")),
         "default": schema.get("default"),
     }
+
+
+def _with_code(markdown: str) -> SafeString:
+    return SafeString(re.sub(r"`(.+?)`", r"<code>\1</code>", escape(markdown)))

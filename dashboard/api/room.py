@@ -9,7 +9,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import datetime
-from functools import cached_property
+from functools import cache, cached_property, partial
 from math import inf
 from typing import Literal
 
@@ -18,14 +18,14 @@ from django.db.models import Q
 from collector.limit import MONTH_S
 from dashboard.catalog.counting import window_at
 from dashboard.catalog.dimensions import DIMENSIONS, Dimensions
-from dashboard.core.formatting import UNITS_S, ago, ahead, duration, number
+from dashboard.core.formatting import UNITS_S, ago, ahead, count, duration, number
 from dashboard.core.grains import DAY, HOUR, MINUTE, QUARTER, ceil_to, floor_to
 from dashboard.models import Api, Name, RefusalCount
 from dashboard.quotas.blind_spots import blind_spots
 from dashboard.quotas.gauge import Gauge, read_gauges
 from dashboard.quotas.ledger import NOISE, Share, spending, spending_by_quarter
 from dashboard.quotas.limit_kinds import ACCOUNT_WIDE
-from dashboard.quotas.supply import Supply
+from dashboard.quotas.supply import Supply, joint_wait_s
 from dashboard.reports.names import NameFilters, ReportDimensions
 from dashboard.reports.ranges import length_s
 from dashboard.ui.fields import parse_length
@@ -34,6 +34,7 @@ from dashboard.usage.totals import usage_by_id
 
 Answer = Literal["yes", "no", "unknown"]
 Caller = Mapping[str, int]  # the ids of an endpoint, a client and an account
+Supplies = tuple[tuple[Supply, float], ...]  # each with the cost of a call
 
 MAX_CALLS = 10**12
 MAX_AHEAD_S = 366 * DAY
@@ -61,6 +62,12 @@ class _Wait:
     worst_s: float
     reason: str
     gauge: Gauge | None = None
+    at_worst: Supplies = ()
+
+    @property
+    def rank(self) -> tuple[float, float, float]:
+        """A key by which the longest wait is the largest, and then the fullest quota."""
+        return self.worst_s, self.best_s, (self.gauge and self.gauge.level.share) or 0
 
 
 def parse_deadline(text: str, now: float) -> float:
@@ -116,7 +123,7 @@ def room_for(api: Api, calls: int, before: float, names: NameFilters, now: float
             "unknown", f"Over {MAX_QUOTAS} quotas may apply. Name the account or the endpoint."
         )
     waits = [list(_waits(dimensions, outlooks, caller, calls)) for caller in callers]
-    return _decide(waits, before - now, now)
+    return _decide(waits, calls, before - now, now)
 
 
 def _limits_calls(gauge: Gauge, now: float) -> bool:
@@ -149,23 +156,32 @@ def _waits(
         yield _Wait(0, inf, f"No quota is known for {endpoint}. Declare its limit, or add a poll.")
 
 
-def _decide(waits: Sequence[Sequence[_Wait]], within_s: float, now: float) -> Room:
+def _decide(waits: Sequence[Sequence[_Wait]], calls: int, within_s: float, now: float) -> Room:
     """Returns the answer from the waits of each caller that the calls may be like."""
-    bests = [max(own, key=lambda wait: wait.best_s) for own in waits]
-    worst = max(
-        (wait for own in waits for wait in own),
-        key=lambda wait: (wait.worst_s, wait.best_s, (wait.gauge and wait.gauge.level.share) or 0),
-    )
+    together_s = cache(partial(joint_wait_s, calls))
+    bests, worsts = [], []
+    for own in waits:
+        bests.append(max(own, key=lambda wait: wait.best_s))
+        longest = max(own, key=lambda wait: wait.rank)
+        joint_s = together_s(tuple(one for wait in own for one in wait.at_worst))
+        if joint_s > longest.worst_s:
+            reason = f"{longest.reason} Another limit holds the calls back too."
+            longest = replace(longest, worst_s=joint_s, reason=reason)
+        worsts.append(longest)
+    worst = max(worsts, key=lambda wait: wait.rank)
     room_at = now + worst.worst_s if worst.worst_s <= MAX_AHEAD_S else None
+    when = ""
+    if room_at and worst.worst_s:
+        when = f" Spread out, the calls fit within {duration(max(1, worst.worst_s))}."
     if worst.worst_s <= within_s:
-        paced = f" Spread them out: the last fits {ahead(room_at or now, now)}."
-        return Room("yes", worst.reason + paced * (worst.worst_s > 0), room_at, worst.gauge)
-    when = f" There will be room for all {ahead(room_at, now)}." if room_at else ""
+        return Room("yes", worst.reason + when, room_at, worst.gauge)
     if all(best.best_s > within_s for best in bests):
         best = max(bests, key=lambda wait: wait.best_s)
         return Room("no", best.reason + when, room_at, best.gauge)
-    if any(max(wait.worst_s for wait in own) <= within_s for own in waits):
+    if any(one.worst_s <= within_s for one in worsts):
         when += " Some calls have room: name the client, account or endpoint."
+    elif worst.worst_s < inf:
+        when += " They fit sooner only at best."
     return Room("unknown", worst.reason + when, room_at, worst.gauge)
 
 
@@ -198,38 +214,45 @@ class _Outlook:
     def wait(self, calls: int, caller: Caller) -> _Wait:
         gauge, now = self.gauge, self._now
         name = f"{gauge.title} for {gauge.account or 'all accounts'}"
-        if gauge.has_figures and gauge.kind != "concurrency":
-            best_s, worst_s, words = self._wait_by_figures(calls, caller)
+        if not gauge.has_figures or gauge.kind == "concurrency":
+            wait = _Wait(0, inf, f"{name} has refused calls, and its size is not known.", gauge)
+        elif costs := self._costs(caller):
+            best, worst, _ = self._supplies
+            waits = best.wait_s(calls, min(costs)), worst.wait_s(calls, max(costs))
+            reason = f"{name} {self._figures(max(costs))}."
+            wait = _Wait(min(waits), waits[1], reason, gauge, ((worst, max(costs)),))
         else:
-            best_s, worst_s, words = 0, inf, "has refused calls, and its size is not known"
-        if (refusal := gauge.level.refusal) and _is_refusing(gauge, now):
-            until = gauge.level.reset_at
-            if refusal.kind == "billing":
-                best_s, worst_s, words = inf, inf, "is refusing calls, and waiting will not help"
-            else:
-                best_s = max(best_s, (refusal.until or 0) - now, SOON_S)
-                worst_s = max(worst_s, until - now if until else inf)
-                resets = f"resets {ahead(until, now)}" if until else "has not said for how long"
-                words = f"is refusing calls, and {resets}"
-        return _Wait(min(best_s, worst_s), worst_s, f"{name} {words}.", gauge)
+            reason = f"{name} counts {gauge.unit}, and what such a call costs is not known."
+            wait = _Wait(0, inf, reason, gauge)
+        if not (refusal := gauge.level.refusal) or not _is_refusing(gauge, now):
+            return wait
+        if refusal.kind == "billing":
+            return _Wait(inf, inf, f"{name} is refusing calls, and waiting will not help.", gauge)
+        until = gauge.level.reset_at
+        hold = Supply(size=inf, left=0, reset_in_s=max(SOON_S, until - now) if until else inf)
+        resets = f"resets {ahead(until, now)}" if until else "has not said for how long"
+        return _Wait(
+            max(wait.best_s, (refusal.until or 0) - now, SOON_S),
+            max(wait.worst_s, hold.reset_in_s),
+            f"{name} is refusing calls, and {resets}.",
+            gauge,
+            (*wait.at_worst, (hold, 1)),
+        )
 
-    def _wait_by_figures(self, calls: int, caller: Caller) -> tuple[float, float, str]:
-        gauge, level = self.gauge, self.gauge.level
-        if not (costs := self._costs(caller)):
-            return 0, inf, f"counts {gauge.unit}, and what such a call costs is not known"
-        best, worst, doubt = self._supplies
-        words = doubt or f"has {number(best.left)} {gauge.unit} left"
+    def _figures(self, cost: float) -> str:
+        gauge, level, (best, worst, doubt) = self.gauge, self.gauge.level, self._supplies
+        words = doubt or f"has {count(best.left, gauge.unit.removesuffix('s'))} left"
         if level.remaining is None and not doubt:
             words += ", as no call has come since it reset"
         elif level.reset_at and not doubt and gauge.shape != "bucket":
             words += f" and resets {ahead(level.reset_at, self._now)}"
-        if max(costs) != 1:
-            words += f"; such a call has cost {number(max(costs))} on average"
+        if round(cost, 1) != 1:
+            words += f"; such a call has cost {number(cost)} on average"
         if worst.pace == inf:
             words += "; what other clients spend is not known"
         elif worst.pace:
             words += f"; other callers spend up to {number(worst.pace * HOUR)} an hour"
-        return best.wait_s(calls, min(costs)), worst.wait_s(calls, max(costs)), words
+        return words
 
     def _costs(self, caller: Caller) -> list[float]:
         """Returns the mean cost of the named client's calls, of the endpoint's, or of both."""
@@ -295,12 +318,12 @@ class _Outlook:
             )
             return replace(best, refill_per_s=rate or inf), replace(worst, refill_per_s=rate), doubt
         if gauge.shape == "sliding" and window_s:
-            late = [(window_s, inf)]
+            late = ((window_s, inf),)
             if gauge.state.count and level.counted and not level.carried:
-                known = [(at - now, n) for at, n in gauge.state.count.spent if at > now] + late
+                known = (*((at - now, n) for at, n in gauge.state.count.spent if at > now), *late)
                 worst = replace(worst, leaving=late if doubt else known)
                 return replace(best, leaving=known), worst, doubt
-            return replace(best, leaving=[(SOON_S, inf)]), replace(worst, leaving=late), doubt
+            return replace(best, leaving=((SOON_S, inf),)), replace(worst, leaving=late), doubt
         own = window_at(gauge.limit, now)[1] if gauge.limit and level.counted else None
         stated = (own, reading and reading.reset_at, level.reset_at)  # the last may be a refusal's
         resets = [at - now for at in stated if at and at > now]

@@ -1,9 +1,11 @@
 """When a quota will have had room for a number of calls, from what it has left and gets back."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import accumulate
 from math import ceil, floor, inf
+
+MAX_STEPS = 20_000  # two weeks of minutes
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -20,7 +22,23 @@ class Supply:
     reset_in_s: float = inf
     repeats: bool = True  # False: only the next reset is known
     refill_per_s: float | None = None
-    leaving: Sequence[tuple[float, float]] = ()  # times and amounts, the earliest first
+    leaving: tuple[tuple[float, float], ...] = ()  # times and amounts, the earliest first
+
+    @property
+    def spare(self) -> float:
+        """What is left once others have had their part, which they need until the reset."""
+        return max(0, self.left - (self.pace * self.reset_in_s if self.reset_in_s < inf else 0))
+
+    @property
+    def each_window(self) -> float:
+        return self.size - self.pace * self.window_s
+
+    def as_fixed(self) -> "Supply":
+        """Returns a fixed window that never has more room."""
+        window_s = self.size / self.refill_per_s if self.refill_per_s else self.window_s
+        if not (self.refill_per_s or self.leaving):
+            return self
+        return replace(self, window_s=window_s, reset_in_s=window_s, refill_per_s=None, leaving=())
 
     def wait_s(self, calls: int, cost: float) -> float:
         """Returns how long until the last call fits beside the others' use, or inf for never."""
@@ -31,16 +49,14 @@ class Supply:
         if self.refill_per_s is not None:
             short, gain = calls * cost - self.left, self.refill_per_s - self.pace
             return 0 if short <= 0 else short / gain if gain > 0 else inf
-        each_window = floor(min(calls, (self.size - self.pace * self.window_s) / cost))
+        each_window = floor(min(calls, self.each_window / cost))
         if self.leaving:
             return self._sliding_s(calls, cost, each_window)
-        # Others need their part until the reset, however soon these calls are done.
-        spare = self.left - (self.pace * self.reset_in_s if self.reset_in_s < inf else 0)
-        if calls * cost <= spare:
+        if calls * cost <= self.spare:
             return 0
         if each_window < 1:
             return inf
-        more = ceil((calls - floor(max(0, spare) / cost)) / each_window) - 1
+        more = ceil((calls - floor(self.spare / cost)) / each_window) - 1
         return inf if more and not self.repeats else self.reset_in_s + more * self.window_s
 
     def _sliding_s(self, calls: int, cost: float, each_window: int) -> float:
@@ -51,3 +67,33 @@ class Supply:
         freed = zip(times, accumulate(amounts), strict=True)
         first_s = next((at for at, free in freed if free >= (rest + 1) * cost), self.window_s)
         return first_s + windows * self.window_s
+
+
+def joint_wait_s(calls: int, quotas: Sequence[tuple[Supply, float]]) -> float:
+    """Returns the longest that calls can take under several quotas, given a call's cost in each.
+
+    That can exceed the wait for any one: what a quota has left is lost if another holds calls back.
+    """
+    waits = {one: wait_s for one in quotas if (wait_s := one[0].wait_s(calls, one[1]))}
+    if len(waits) < 2 or inf in waits.values():
+        return max(waits.values(), default=0)
+    fixed = [(supply.as_fixed(), cost) for supply, cost in waits]
+    room = [floor(supply.spare / cost) for supply, cost in fixed]
+    resets, at = [supply.reset_in_s for supply, _ in fixed], 0.0
+    # Past a stated reset, all that is sure is that room is back one window after the last call.
+    is_stated = [supply == supply.as_fixed() for supply, _ in waits]
+    for _ in range(MAX_STEPS):
+        made = min(room)
+        if (calls := calls - made) <= 0:
+            return at
+        for n, (supply, _) in enumerate(fixed):
+            room[n] -= made
+            if not is_stated[n]:
+                resets[n] = at + supply.window_s if supply.repeats else inf
+        at = max(reset for reset, left in zip(resets, room, strict=True) if not left)
+        if at == inf:
+            break
+        for n, (supply, cost) in enumerate(fixed):
+            if resets[n] <= at:
+                room[n], is_stated[n] = floor(max(0, min(calls, supply.each_window / cost))), False
+    return inf

@@ -128,6 +128,9 @@ SOURCES = {
         "An API's clients in `/metrics`": "api.client_metrics:MAX_CLIENTS",
         "A question about room": "api.room:MAX_CALLS api.room:MAX_AHEAD_S",
         "Quotas or accounts that such a question spans": "api.room:MAX_QUOTAS",
+        "Resets that are played through, where several quotas hold calls back": (
+            "quotas.supply:MAX_STEPS"
+        ),
         "An MCP answer": "api.mcp_server:MAX_ANSWER_CHARS api.mcp_server:MAX_ITEMS"
         " api.mcp_server:MAX_TEXT_CHARS",
         "Rows of an HTML report": "reports.files:MAIN_LINES reports.files:OTHER_LINES",

@@ -56,6 +56,7 @@ def test_the_description_and_the_manual_name_everything(client):
     description = client.get("/api/v1/openapi.json").json()
     manual = "".join((ROOT / "docs" / page).read_text() for page in ("scripts.md", "alerts.md"))
     page = client.get("/api/v1/").text
+    assert page.count(", required") == 2  # room's `api` and `calls`
     assert "<code>items[].latest_cause</code>" in page
     assert set(description["paths"]) == set(PATHS[1:])
     for path, methods in description["paths"].items():

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from dashboard.api.room import room_for
 from dashboard.models import Account, Api, Coverage
-from dashboard.quotas.supply import Supply
+from dashboard.quotas.supply import Supply, joint_wait_s
 from tests.support.alerts import DAY, HOUR, MINUTE
 from tests.support.recording import T0, add_api, call, declare, gauges, quota_headers, record
 
@@ -144,6 +144,16 @@ def test_a_declared_window_slides(db):
     assert ask(api, 10, now=NOW + 5 * HOUR, client="job") == ("yes", 0)
 
 
+def test_room_that_a_shorter_limit_keeps_out_of_reach_does_not_count(db):
+    api = watched(*GITHUB)
+    record(api, github(api, NOW - 600, 99, size=100, reset=NOW + 90, client="job"), now=NOW)
+    declare(api, 10, "minute", NOW)
+    # Only 20 of the 99 can be made before the reset, and the next hour has just 100 more.
+    assert ask(api, 120, 20 * MINUTE, client="job")[0] == "yes"
+    answer, wait_s = ask(api, 150, 20 * MINUTE, client="job")
+    assert (answer, wait_s > HOUR) == ("unknown", True)
+
+
 def test_a_refusal_outranks_the_room_that_a_quota_shows(db):
     api = watched(*GITHUB)
     spend(api, 10)
@@ -193,21 +203,31 @@ def test_the_check_exits_by_the_answer(db, monkeypatch, capsys, options, status,
     assert capsys.readouterr().out.startswith(f"QUOTAMARK {line}")
 
 
-@given(
-    size=st.integers(1, 12),
-    spent=st.lists(st.integers(1, 10), max_size=12),
-    calls=st.integers(1, 40),
-    slides=st.booleans(),
+WINDOWS = st.tuples(
+    st.integers(1, 12), st.sampled_from([5, 10, 30]), st.lists(st.integers(1, 5)), st.booleans()
 )
-def test_the_wait_is_that_of_a_caller_who_takes_all_room_at_once(size, spent, calls, slides):
-    """A window is 10 s long, and `spent` has the time at which each earlier call leaves it."""
-    held = sorted(spent[:size]) if slides else [4] * len(spent[:size])
-    leaving = [(at, 1) for at in held] + [(10, inf)] if slides else []
-    supply = Supply(size=size, left=size - len(held), window_s=10, reset_in_s=4, leaving=leaving)
+
+
+@given(windows=st.lists(WINDOWS, min_size=1, max_size=3), calls=st.integers(1, 40))
+def test_a_caller_who_takes_all_room_at_once_is_done_in_time(windows, calls):
+    """A window is a size, a length, when earlier calls leave it, and whether it slides."""
+    supplies, held = [], []
+    for size, length, spent, slides in windows:
+        held.append(sorted(spent[:size]) if slides else [4] * len(spent[:size]))
+        leaving = (*((at, 1) for at in held[-1]), (length, inf)) if slides else ()
+        left = size - len(held[-1])
+        supplies.append(
+            Supply(size=size, left=left, window_s=length, reset_in_s=4, leaving=leaving)
+        )
     second, made = -1, 0
     while made < calls:
         second += 1
-        held = [at for at in held if at > second]
-        made += size - len(held)
-        held += [second + 10 if slides else second + 10 - (second - 4) % 10] * (size - len(held))
-    assert supply.wait_s(calls, 1) == second
+        held = [[at for at in own if at > second] for own in held]
+        more = min(size - len(own) for (size, *_), own in zip(windows, held, strict=True))
+        made += more
+        for (_, length, _, slides), own in zip(windows, held, strict=True):
+            own += [second + length - (0 if slides else (second - 4) % length)] * more
+    at_best = max(one.wait_s(calls, 1) for one in supplies)
+    at_worst = joint_wait_s(calls, [(one, 1) for one in supplies])
+    assert at_best <= second <= at_worst
+    assert len(windows) > 1 or at_best == at_worst
