@@ -112,13 +112,14 @@ async def read_response(wire: Wire, method: str) -> ResponseHead:
 
 
 async def _read_head(wire: Wire) -> bytes:
-    data, searched = bytearray(), 0
+    data, searched = b"", 0
     while True:
         if wire.unread:
             data += wire.take() if data else wire.take().lstrip(b"\r\n")
-            if end := _BLANK_LINE.search(data, searched, MAX_HEADERS_BYTES):
-                wire.put_back(bytes(data[end.end() :]))
-                return bytes(data[: end.end()])
+            if blank := _BLANK_LINE.search(data, searched, MAX_HEADERS_BYTES):
+                end = blank.end()
+                wire.put_back(data[end:])
+                return data[:end]
             if not _TEXT_START.match(data):  # such as TLS, in which no blank line need ever come
                 raise FramingError
             if len(data) >= MAX_HEADERS_BYTES:
@@ -133,7 +134,7 @@ class _HeaderList(list[tuple[bytes, bytes]]):
 
 
 def _parse_headers(lines: bytes, is_request: bool) -> Headers:
-    if lines.count(b"\n") > MAX_HEADER_LINES + 1:
+    if len(lines) > MAX_HEADER_LINES and lines.count(b"\n") > MAX_HEADER_LINES + 1:
         raise HeadTooLargeError
     try:
         return _parse_lines(lines, is_request, lenient=False)

@@ -39,14 +39,12 @@ def fold(headers: Headers) -> dict[str, str]:
     )
 
 
-def end_to_end(headers: Headers, connection: str, upgrading: bool = False) -> Headers:
-    """Leave out the hop-by-hop headers, with those that the Connection header names."""
-    dropped = _HOP_BY_HOP
-    if connection and connection != "keep-alive":
-        dropped |= {name.strip() for name in connection.encode().lower().split(b",")} - _FRAMING
-    if upgrading:
-        dropped -= {b"connection", b"upgrade"}
-    return [header for header in headers if header[0].lower() not in dropped]
+def hop_by_hop(folded: dict[str, str], upgrading: bool) -> frozenset[bytes]:
+    """Return the names of the headers that end at the proxy, with those that Connection lists."""
+    names, connection = _HOP_BY_HOP, folded.get("connection", "keep-alive")
+    if connection != "keep-alive":
+        names |= {name.strip() for name in connection.encode().lower().split(b",")} - _FRAMING
+    return names - {b"connection", b"upgrade"} if upgrading else names
 
 
 def without_own_cookies(cookies: bytes) -> bytes:

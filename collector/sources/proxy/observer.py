@@ -1,5 +1,6 @@
 """Watches one call go by, and hands it to the sink. No error in here reaches the call."""
 
+import asyncio
 import time
 from collections.abc import Callable
 from math import inf
@@ -94,10 +95,15 @@ class Observer:
             await self._feed(self._response, chunk)
 
     def finish(self, transfer_error: str | None) -> None:
-        exchange, route, call = self._exchange, self._route, None
+        exchange = self._exchange
         exchange.transfer_error, exchange.sent_body = transfer_error, bytes(self._sent_body)
         if exchange.total_s is None:
             exchange.total_s = uptime() - self._began_at
+        # Other responses that are ready leave first, and reading calls in a row is quicker.
+        asyncio.get_running_loop().call_soon(self._read)
+
+    def _read(self) -> None:
+        exchange, route, call = self._exchange, self._route, None
         try:
             if self._request is not None:
                 exchange.request_body = self._request.body()

@@ -19,7 +19,7 @@ from collector.sources.proxy.headers import (
     OWN_COOKIE_PREFIX,
     OWN_PREFIX,
     Headers,
-    end_to_end,
+    hop_by_hop,
     without_own_cookies,
 )
 from collector.sources.proxy.links import rewrite_links
@@ -222,12 +222,14 @@ class Relay:
         request, route = self._caller.request, self._route
         host = (route.origin.host_port_subcomponent or "").encode()
         headers = [] if "host" in request.folded else [(b"Host", host)]
-        connection = request.folded.get("connection", "")
-        for name, value in end_to_end(request.headers, connection, self._upgrading):
+        dropped = hop_by_hop(request.folded, self._upgrading)
+        for name, value in request.headers:
             lowered = name.lower()
-            if route.reverse and lowered == b"host":
+            if lowered in dropped:
+                continue
+            if lowered == b"host" and route.reverse:
                 value = host
-            elif route.reverse and lowered == b"cookie" and OWN_COOKIE_PREFIX in value:
+            elif lowered == b"cookie" and route.reverse and OWN_COOKIE_PREFIX in value:
                 if not (value := without_own_cookies(value)):
                     continue
             elif lowered.startswith(OWN_PREFIX) and isinstance(route.observer, Observer):
@@ -237,7 +239,8 @@ class Relay:
 
     def _headers_for_caller(self, response: ResponseHead) -> Headers:
         folded = response.folded
-        headers = end_to_end(response.headers, folded.get("connection", ""), response.status == 101)
+        dropped = hop_by_hop(folded, response.status == 101)
+        headers = [header for header in response.headers if header[0].lower() not in dropped]
         if self._route.reverse and ("location" in folded or "link" in folded):
             return rewrite_links(headers, self._route.reverse, self._caller.origin)
         return headers

@@ -40,7 +40,7 @@ def parse_base(base_url: str) -> Base:
     return Base(origin, url.host_port_subcomponent or "", url.raw_path.rstrip("/"))
 
 
-@dataclass(frozen=True, slots=True, repr=False)
+@dataclass(slots=True, repr=False)
 class Destination:
     api: WatchedApi
     base: Base
@@ -112,8 +112,10 @@ def find_route(
     if slug is None:
         segment, rest = _take_segment(rest)
         slug, _, client = segment.partition("@")
-    api = next((api for api in settings.apis if api.slug == slug), None)
-    if api is None:
+    for api in settings.apis:
+        if api.slug == slug:
+            break
+    else:
         raise ProxyError(ProxyProblem.UNKNOWN_API)
 
     base = parse_base(api.base_url)
