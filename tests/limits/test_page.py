@@ -10,6 +10,7 @@ SOURCES = {
     "collector.sources.proxy": {
         "A request's URL and headers": "headers:MAX_HEADERS_BYTES headers:MAX_HEADER_LINES",
         "A response's headers": "headers:MAX_HEADERS_BYTES headers:MAX_HEADER_LINES",
+        "Interim responses at once": "relay:MAX_INTERIM_RESPONSES",
         "Layers of percent-encoding in a path": "routing:MAX_DECODINGS",
         "Connecting to the API, with TLS": "upstream:CONNECT_TIMEOUT_S",
         "An idle connection": "upstream:API_IDLE_S server:CALLER_IDLE_S",

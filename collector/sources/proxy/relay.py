@@ -30,6 +30,7 @@ from collector.sources.proxy.upstream import Pool, Upstream
 from collector.sources.proxy.wire import Wire
 
 HUNG_UP = "caller hung up"
+MAX_INTERIM_RESPONSES = 100  # at once; a slow series of them may go on
 
 # A caller closes these once it has the event that it was waiting for.
 _EVENT_STREAMS = (
@@ -142,7 +143,7 @@ class Relay:
             task.cancel()
 
     async def _relay_head(self, api: Wire, pool: Pool) -> ResponseHead:
-        caller = self._caller
+        caller, at_once = self._caller, 0
         while True:
             try:
                 response = await read_response(api, caller.request.method)
@@ -160,9 +161,11 @@ class Relay:
             headers = self._headers_for_caller(response)
             if status >= 200 or status == 101:
                 break
+            at_once = at_once + 1 if api.unread else 0
+            if at_once > MAX_INTERIM_RESPONSES:
+                raise ProxyError(ProxyProblem.BAD_RESPONSE)
             caller.send_interim(status, response.reason, headers)
             await caller.wire.drain()
-            await asyncio.sleep(0)  # or a flood of them would hold up other calls
         self._response = response
         self._observer.response_started(status, response.folded)
         if status == 101:
