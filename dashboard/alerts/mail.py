@@ -22,6 +22,8 @@ PORTS = {"starttls": 587, "tls": 465, "none": 25}
 class MailError(DeliveryError):
     """A message was not sent to everyone. The text names the cause, and never the password."""
 
+    deferred: Sequence[str] = ()  # of a message that others got: the addresses to try again
+
 
 def send_mail(
     channel: Channel,
@@ -62,7 +64,11 @@ def send_mail(
     except OSError as error:
         raise MailError(f"{server} failed: {str(error.strerror or error).rstrip('.')}.") from None
     if refused:
-        raise MailError(f"{server} took the message, but not for {_named(refused)}.", partial=True)
+        failure = MailError(
+            f"{server} took the message, but not for {_named(refused)}.", partial=True
+        )
+        failure.deferred = [address for address, (code, _) in refused.items() if code < 500]
+        raise failure
 
 
 def _backend(channel: Channel, port: int) -> EmailBackend:

@@ -35,11 +35,17 @@ class RoomQuery(Schema):
     endpoint: list[str] = Field([], description="As in GET /users/{id}.")
 
 
-class UsageQuery(ApisQuery):
+class TeamsQuery(ApisQuery):
+    team: list[str] = Field([], description="Only this team's clients. It may be repeated.")
+
+
+class UsageQuery(TeamsQuery):
     first: Day | None = Field(None, alias="from", description="Default: 30 days in all.")
     last: Day | None = Field(None, alias="to", description="It counts too. Default: today.")
     tz: str = "UTC"
-    by: str = Field("api,endpoint", description="Any of api, endpoint, client, account and day.")
+    by: str = Field(
+        "api,endpoint", description="Any of api, endpoint, client, account, team and day."
+    )
     endpoint: list[str] = []
     client: list[str] = []
     account: list[str] = []
@@ -54,7 +60,7 @@ class ListQuery(ApisQuery):
     )
 
 
-class RefusalQuery(ListQuery):
+class RefusalQuery(ListQuery, TeamsQuery):
     kind: Kind | None = None
     client: list[str] = Field([], description="Only where this client was refused.")
 

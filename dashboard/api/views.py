@@ -1,7 +1,7 @@
 """The read-only JSON API."""
 
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from datetime import timedelta
 from typing import Any
 from zoneinfo import ZoneInfo
@@ -18,6 +18,7 @@ from dashboard.api.describing import Described
 from dashboard.api.room import parse_deadline, room_for
 from dashboard.api.schemas import Page, Problem
 from dashboard.catalog.dimensions import DIMENSIONS, Dimensions
+from dashboard.catalog.teams import find_team
 from dashboard.incidents.diagnosis import Diagnosis
 from dashboard.installation import site_url
 from dashboard.models import Alert, Api, FailedCall, Incident, Key, RefusalCount, Silence
@@ -109,6 +110,7 @@ def usage(request: HttpRequest, query: Query[schemas.UsageQuery]) -> list[Descri
     if first > last:
         raise HttpError(422, f"from ({first}) is after to ({last}).")
     filters = {dimension: getattr(query, dimension) for dimension in DIMENSIONS}
+    filters["team"] = _teams(query)
     return Report(*span_of((first, last), zone), zone, by, _apis(query.api), filters).rows()
 
 
@@ -118,8 +120,8 @@ def refusals(request: HttpRequest, query: Query[schemas.RefusalQuery]) -> Descri
     dimensions = {one.pk: Dimensions(one) for one in _apis(query.api)}
     rows = FailedCall.objects.filter(api__in=dimensions).exclude(kind="")
     rows = rows.filter(kind=query.kind) if query.kind else rows
-    if query.client:
-        rows = rows.filter(client__in=_client_ids(query.client, _apis(query.api)))
+    if query.client or query.team:
+        rows = rows.filter(client__in=_client_ids(query))
     return _page(rows, query, lambda row: describing.refusal(row, dimensions[row.api_id]))
 
 
@@ -133,8 +135,8 @@ def incidents(request: HttpRequest, query: Query[schemas.IncidentQuery]) -> Desc
     rows = rows if query.open is None else rows.filter(ended_at__isnull=query.open)
     if query.refused_since:
         rows = rows.filter(last_refused_at__gte=query.refused_since.timestamp())
-    if query.client:
-        ids = _client_ids(query.client, _apis(query.api))
+    if query.client or query.team:
+        ids = _client_ids(query)
         rows = rows.filter(
             Exists(RefusalCount.objects.filter(incident=OuterRef("pk"), client__in=ids))
         )
@@ -160,11 +162,19 @@ def _apis(slugs: list[str]) -> list[Api]:
     return [one for slug, one in known.items() if not slugs or slug in slugs]
 
 
-def _client_ids(names: list[str], apis: Iterable[Api]) -> list[int]:
-    filters = (ReportDimensions(one).id_filters({"client": names}) for one in apis)
-    if ids := [pk for one in filters for pk in one["client"]]:
+def _client_ids(query: schemas.RefusalQuery) -> list[int]:
+    names = {"client": query.client, "team": _teams(query)}
+    filters = (ReportDimensions(one).id_filters(names) for one in _apis(query.api))
+    if (ids := [pk for one in filters for pk in one["client"]]) or query.team:
         return ids
-    raise HttpError(422, f"client: There is no client named {names[0]}.")
+    raise HttpError(422, f"client: There is no client named {query.client[0]}.")
+
+
+def _teams(query: schemas.TeamsQuery) -> list[str]:
+    try:
+        return [find_team(text) for text in query.team]
+    except forms.ValidationError as error:
+        raise HttpError(422, f"team: {error.message}") from None
 
 
 def _page(

@@ -17,9 +17,10 @@ from dashboard.core.grains import DAY, QUARTER, ceil_to, floor_to
 from dashboard.core.period import Period, Span
 from dashboard.models import Api, Client, Name, Usage
 from dashboard.quotas.gauge import Gauge, gauges_of
-from dashboard.quotas.history import Peak, peaks_by_bar
+from dashboard.quotas.history import Peak, gauges_spent, peaks_by_bar
 from dashboard.quotas.ledger import Spending, spending_by_quarter
 from dashboard.usage.coverage import gaps_between
+from dashboard.usage.totals import Filters
 
 DAYS = 90
 LONGEST_GAP_S = 0.1 * DAY  # a day that lacks more says nothing of the trend
@@ -165,8 +166,11 @@ class ApiHistory:
         return spending_by_quarter(self.dimensions, quota.gauge, *span, self.now)
 
 
-def history_of(api: Api, now: float) -> ApiHistory | None:
-    """Returns the last 90 days, or those up to an older last call. None without calls."""
+def history_of(api: Api, now: float, filters: Filters | None = None) -> ApiHistory | None:
+    """Returns the last 90 days, or those up to an older last call. None without calls.
+
+    With filters, it has only the quotas that their calls spent, and names no other client.
+    """
     if api.first_call_at is None or api.last_call_at is None:
         return None
     current = api.last_call_at > now - (DAYS - 1) * DAY
@@ -174,7 +178,12 @@ def history_of(api: Api, now: float) -> ApiHistory | None:
     start = min(max(end - DAYS * DAY, floor_to(api.first_call_at, DAY)), end - DAY)
     period = Period(tuple(range(start, end + 1, DAY)), DAY, UTC)
     dimensions, gaps = Dimensions(api), gaps_between(api, start, end, now)
-    peaks = read_peaks(dimensions, gauges_of(dimensions, now), start, end, DAY)
+    if filters and "client" in filters:
+        dimensions.hide_clients_but(set(filters["client"]))
+    gauges = gauges_of(dimensions, now)
+    if filters:
+        gauges = gauges_spent(dimensions, gauges, filters, start, end)
+    peaks = read_peaks(dimensions, gauges, start, end, DAY)
     titles = Counter(gauge.title for gauge in peaks)
     watched = _watched_days(period, gaps) if current else []
     quotas = []

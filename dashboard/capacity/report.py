@@ -1,6 +1,6 @@
 """Capacity planning as a part of the self-contained HTML report."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from django.template.loader import render_to_string
@@ -12,15 +12,19 @@ from dashboard.capacity.history import ApiHistory, history_of
 from dashboard.capacity.recommendation import Comparison
 from dashboard.capacity.replay import Scenario
 from dashboard.models import Api
+from dashboard.usage.totals import Filters
 
 MAX_QUOTAS = 10  # of each API
 
 
-def capacity_section(apis: Iterable[Api], now: float) -> SafeString:
+def capacity_section(
+    apis: Iterable[Api], now: float, filters: Mapping[Api, Filters] | None = None
+) -> SafeString:
     """Returns headings, paragraphs, tables and inline SVG for the 90 days up to `now`."""
-    histories = (history_of(api, now) for api in apis)
+    histories = (history_of(api, now, (filters or {}).get(api)) for api in apis)
     parts = [_part(history, now) for history in histories if history and history.quotas]
-    return mark_safe(render_to_string("capacity/report.html", {"parts": parts, "now": now}))
+    context = {"parts": parts, "now": now, "is_filtered": any((filters or {}).values())}
+    return mark_safe(render_to_string("capacity/report.html", context))
 
 
 def _part(history: ApiHistory, now: float) -> dict[str, Any]:

@@ -1,14 +1,16 @@
 """An API's endpoints, clients and accounts, with merges and routes resolved when reading."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from functools import cached_property
 from typing import Any, Generic
 
+from collector.reading.credentials import unknown_account
 from dashboard.models import Account, Api, Client, Endpoint
 from dashboard.models.names import N, follow
 
 DIMENSIONS = ("endpoint", "client", "account")
+HIDDEN_CLIENT = "another client"
 # The fields by which one name points at another. The first that is set counts.
 _LINKS = ("merged_into_id", "belongs_to_id")
 
@@ -90,6 +92,19 @@ class Dimensions:
     def forget_accounts(self) -> None:
         """Has the accounts read again, after a join."""
         del self.accounts, self.credentials
+
+    def hide_clients_but(self, ids: Collection[int]) -> None:
+        """Takes the names off all other clients, and off the accounts named after them.
+
+        Only the rows in memory change, so nothing that is written from them can name one.
+        """
+        hidden = [row for pk, row in self.clients.rows.items() if pk not in ids]
+        their_accounts = {unknown_account(client.name) for client in hidden}
+        for client in hidden:
+            client.name, client.label = HIDDEN_CLIENT, ""
+        for account in self.credentials.rows.values():
+            if account.name in their_accounts:
+                account.name = unknown_account(HIDDEN_CLIENT)
 
     def of(self, dimension: str) -> Dimension[Any]:
         """Returns one of `DIMENSIONS`."""

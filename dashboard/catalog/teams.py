@@ -2,6 +2,7 @@
 
 import glob
 import re
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from fnmatch import fnmatchcase
 from typing import Any, NamedTuple
 
@@ -64,6 +65,18 @@ class Teams:
         """Returns the ids under which the teams' calls to one API were recorded."""
         clients = dimensions.clients
         return [pk for pk in list(clients.rows) if self.of(clients[pk]) in teams]
+
+    def narrow(
+        self,
+        filters: Mapping[str, Sequence[int]],
+        apis: Iterable[Dimensions],
+        teams: Collection[str],
+    ) -> Mapping[str, Sequence[int]]:
+        """Returns filters that also keep only the teams' clients, if any team is given."""
+        if not teams:
+            return filters
+        ids = {pk for dimensions in apis for pk in self.client_ids(dimensions, *teams)}
+        return {**filters, "client": sorted(ids.intersection(filters.get("client", ids)))}
 
 
 def team_names() -> list[str]:

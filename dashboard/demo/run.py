@@ -12,14 +12,14 @@ from django.urls import reverse
 from collector.call import Call
 from collector.reading import read_call
 from dashboard.core.grains import DAY
-from dashboard.demo.clients import LOAD_TEST
+from dashboard.demo.clients import LOAD_TEST, NIGHTLY_SYNC, WEB_APP
 from dashboard.demo.copera import CoperaStandIn
 from dashboard.demo.history import MONDAY_PLAN, make_history
 from dashboard.demo.live import curl_loop, run_clients
 from dashboard.demo.monday import MondayStandIn
 from dashboard.demo.serving import serve_stand_in
 from dashboard.installation import installation_key
-from dashboard.models import Account, Api, Coverage, Usage
+from dashboard.models import Account, Api, Client, Coverage, Team, Usage
 from dashboard.ops.deriving import derive_all
 from dashboard.ops.listening import Ports
 from dashboard.ops.supervisor import supervise
@@ -46,6 +46,7 @@ def run_demo(ports: Ports, say: Callable[[str], None]) -> None:
         now = time.time()
         record_history(copera, monday, now - HISTORY_DAYS * DAY, now)
         label_accounts()
+        add_teams()
         proxy_url = ports.proxy_url
         if ports.beyond_loopback and (form := KeyForm({"name": "demo"})).is_valid():
             proxy_url += f"/{form.save(now)}"
@@ -65,6 +66,13 @@ def run_demo(ports: Ports, say: Callable[[str], None]) -> None:
             supervise(ports, greet)
         finally:
             stop.set()
+
+
+def add_teams() -> None:
+    """Adds two teams, which leave the load test with none."""
+    Team.objects.create(name="product", clients=[WEB_APP, "support-*"])
+    Team.objects.create(name="data", clients=[NIGHTLY_SYNC, "*-importer"])
+    Client.objects.filter(api__slug="monday", name=WEB_APP).update(critical=True)
 
 
 def label_accounts() -> None:

@@ -1,9 +1,12 @@
+from typing import Any
 from urllib.parse import urlencode
 
 from django.db import models
 from django.urls import reverse
 
 from dashboard.models.alerts import Channel
+
+SCHEDULE_RANGES = {"daily": "yesterday", "weekly": "last-week", "monthly": "last-month"}
 
 
 class SavedReport(models.Model):
@@ -30,9 +33,8 @@ class SavedReport(models.Model):
     recipients = models.JSONField(default=list)
     formats = models.JSONField(default=list)
     sent_until = models.DateField(null=True)  # the last day that the schedule is done with
-    owed_to = models.JSONField(
-        default=list
-    )  # those still to get the next period, if others have it
+    # Pairs of an address that a run failed to reach, and the first day that it has yet to get.
+    owed_to = models.JSONField(default=list)
     sent_at = models.FloatField(null=True)
     error = models.TextField(blank=True)
     failures = models.IntegerField(default=0)  # in a row
@@ -44,6 +46,12 @@ class SavedReport(models.Model):
     def __str__(self) -> str:
         return self.name
 
+    @property
+    def shown_query(self) -> dict[str, Any]:
+        """The query that it opens with. A schedule sets the range, so one sees what is mailed."""
+        rest = {name: value for name, value in self.query.items() if name not in ("from", "to")}
+        return rest | {"range": SCHEDULE_RANGES[self.schedule]} if self.schedule else self.query
+
     def get_absolute_url(self) -> str:
-        query = urlencode({**self.query, "title": self.name}, doseq=True)
+        query = urlencode({**self.shown_query, "title": self.name}, doseq=True)
         return f"{reverse('reports')}?{query}"

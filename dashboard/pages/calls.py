@@ -12,7 +12,15 @@ from dashboard.catalog.dimensions import Dimensions
 from dashboard.core.period import Period
 from dashboard.models import Api, Role, StoredCall
 from dashboard.pages.gauges import calls_spending
-from dashboard.pages.tables import chosen_names, filters_of, id_in, name_choices, with_names
+from dashboard.pages.tables import (
+    chosen_names,
+    filters_of,
+    id_in,
+    name_choices,
+    team_choices,
+    team_filters,
+    with_names,
+)
 from dashboard.quotas.gauge import gauge_of
 from dashboard.quotas.ledger import spending_by_quarter
 from dashboard.usage.calls import latest_call_ids
@@ -46,7 +54,7 @@ def calls_page(request: HttpRequest, slug: str) -> HttpResponse:
     period = shown.period
     chosen = chosen_names(request, dimensions)
     gauge = gauge_of(dimensions, id_in(request, "quota"), now)
-    filters = dict(filters_of(dimensions, chosen))
+    filters = dict(team_filters(request, [dimensions], filters_of(dimensions, chosen)))
     if gauge:
         spent = spending_by_quarter(dimensions, gauge, period.start, period.end, now)
         for dimension, ids in calls_spending(dimensions, gauge, spent).items():
@@ -61,6 +69,7 @@ def calls_page(request: HttpRequest, slug: str) -> HttpResponse:
         "range": shown,
         "gauge": gauge,
         "names": name_choices(dimensions),
+        "teams": team_choices(request),
         "chosen": chosen,
         "calls": calls[:CALLS_A_PAGE],
         "page": page,

@@ -16,7 +16,14 @@ from dashboard.core.grains import QUARTER, coarsest_grain
 from dashboard.core.period import Period, find_gaps
 from dashboard.models import Api, FailedCall, Incident, RefusalCount, Role
 from dashboard.pages.calls import page_number
-from dashboard.pages.tables import chosen_names, filters_of, name_choices, with_names
+from dashboard.pages.tables import (
+    chosen_names,
+    filters_of,
+    name_choices,
+    team_choices,
+    team_filters,
+    with_names,
+)
 from dashboard.quotas.limit_kinds import advised_kind, is_long
 from dashboard.ui.charts import count_chart, heat_chart
 from dashboard.ui.lists import ROWS_A_PAGE, query_listing
@@ -50,7 +57,8 @@ def refusals_page(request: HttpRequest) -> HttpResponse:
     period = shown.period
     chosen = chosen_names(request, dimensions) if dimensions else {}
     kinds = [kind for kind in KIND_NAMES if kind == request.GET.get("kind")] or list(KIND_NAMES)
-    filters = filters_of(dimensions, chosen) if dimensions else None
+    filters = filters_of(dimensions, chosen) if dimensions else {}
+    filters = team_filters(request, map(Dimensions, apis), filters)
 
     grain = min(QUARTER, coarsest_grain(period.edges))
     by_kind: dict[str, list[int]] = defaultdict(lambda: [0] * period.bars)
@@ -78,6 +86,7 @@ def refusals_page(request: HttpRequest) -> HttpResponse:
         "apis": all_apis,
         "api": dimensions and dimensions.api,
         "names": name_choices(dimensions) if dimensions else {},
+        "teams": team_choices(request),
         "chosen": chosen,
         "kinds": KIND_NAMES,
         "total": by_time.total(),

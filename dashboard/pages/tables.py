@@ -1,13 +1,14 @@
 """Tables of usage by endpoint, client or account, and lists of calls."""
 
 from collections import Counter
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 from django.http import HttpRequest
 
 from dashboard.catalog.dimensions import DIMENSIONS, Dimensions
+from dashboard.catalog.teams import NO_TEAM, Teams, team_names
 from dashboard.core.period import Period
 from dashboard.models import Name
 from dashboard.quotas.history import emptying_refusals
@@ -123,6 +124,18 @@ def chosen_names(request: HttpRequest, dimensions: Dimensions) -> dict[str, Name
 
 def name_choices(dimensions: Dimensions) -> dict[str, list[Name]]:
     return {dimension: dimensions.of(dimension).standing() for dimension in DIMENSIONS}
+
+
+def team_filters(request: HttpRequest, apis: Iterable[Dimensions], filters: Filters) -> Filters:
+    """Returns the filters, narrowed to the team that the URL names, if any."""
+    team = request.GET.get("team")
+    return Teams().narrow(filters, apis, [team]) if team else filters
+
+
+def team_choices(request: HttpRequest) -> list[str]:
+    """Returns the teams to offer as a filter, with the URL's own even if it has gone."""
+    names = [*team_names(), *filter(None, request.GET.getlist("team"))]
+    return list(dict.fromkeys([*names, NO_TEAM])) if names else []
 
 
 def filters_of(dimensions: Dimensions, chosen: Mapping[str, Name]) -> Filters:

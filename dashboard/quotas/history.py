@@ -129,7 +129,8 @@ def gauges_spent(
     """Returns those that some endpoint's, client's or account's calls spent from in the range."""
     api, start, end = dimensions.api, floor_to(start, QUARTER), ceil_to(end, QUARTER)
     if "account" in filters:
-        return [one for one in gauges if one.account and one.account.pk in filters["account"]]
+        accounts = {dimensions.accounts[pk] for pk in filters["account"]}
+        return [one for one in gauges if one.account in accounts]
     spends = QuotaSpend.objects.filter(buckets_between(api, start, end, series=OuterRef("pk")))
     series = Series.objects.filter(Exists(apply_filters(spends, filters)), api=api)
     reported = set(series.values_list("pk", flat=True))

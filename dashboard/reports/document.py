@@ -16,6 +16,7 @@ HEADINGS = {
     "endpoint": "Endpoint",
     "client": "Client",
     "account": "Account",
+    "team": "Team",
     "day": "Day",
 }
 
@@ -86,8 +87,12 @@ class Document:
         if self.total is None:
             return ["No calls were recorded in this range."]
         said = [self._volume(self.total), self._refusals(self.total), *self._peak()]
-        if self.total.coverage < COMPARABLE_COVERAGE:
-            said.append("Part of this range was not collected, so there may have been more.")
+        lines = self.apis.lines
+        if thin := [line.names["api"] for line in lines if line.coverage < COMPARABLE_COVERAGE]:
+            where = f" at {listed(thin)}" if len(thin) < len(lines) else ""
+            said.append(
+                f"Part of this range was not collected{where}, so there may have been more."
+            )
         return said
 
     def _volume(self, total: Line) -> str:

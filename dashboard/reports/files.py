@@ -51,6 +51,7 @@ def report_file(
 def to_html(document: Document, capacity: bool) -> str:
     report = document.report
     longest = sorted(document.incidents, key=lambda incident: -incident.length_s)[:OTHER_LINES]
+    filters = {one.api: one.id_filters for one in report.api_usages}
     with timezone.override(report.zone):
         context = {
             "document": document,
@@ -68,7 +69,7 @@ def to_html(document: Document, capacity: bool) -> str:
                 for table in document.tables
             ],
             "incidents": sorted(longest, key=lambda incident: incident.span),
-            "capacity": capacity_section(report.apis, report.now) if capacity else "",
+            "capacity": capacity_section(filters, report.now, filters) if capacity else "",
             "definitions": DEFINITIONS,
         }
         return render_to_string("reports/file.html", context)

@@ -9,9 +9,10 @@ from django.template.loader import render_to_string
 from django.utils.safestring import SafeString, mark_safe
 
 from dashboard.catalog.dimensions import DIMENSIONS
+from dashboard.catalog.teams import NO_TEAM, find_team, team_names
 from dashboard.models import Api
 from dashboard.reports.document import HEADINGS
-from dashboard.reports.names import ReportDimensions
+from dashboard.reports.names import FILTERS, ReportDimensions
 from dashboard.reports.ranges import RANGES, Days, day_at, days_of, span_of
 from dashboard.reports.usage import GROUPS, Report
 from dashboard.ui.fields import find_zone
@@ -73,6 +74,8 @@ class NamesInput(forms.SelectMultiple):
         apis = Api.objects.all()
         if self._dimension == "api":
             return {api.slug for api in apis}
+        if self._dimension == "team":
+            return {*team_names(), NO_TEAM}
         all_dimensions = (self.read.get(api) or ReportDimensions(api) for api in apis)
         return {
             text for dimensions in all_dimensions for text in dimensions.all_shown(self._dimension)
@@ -100,6 +103,7 @@ class ReportForm(forms.Form):
     endpoint = _filter_field("endpoint")
     client = _filter_field("client")
     account = _filter_field("account")
+    team = _filter_field("team")
     capacity = forms.BooleanField(required=False, label="Add capacity planning to the HTML file")
 
     def __init__(self, data: Any, now: float, **options: Any) -> None:
@@ -108,14 +112,14 @@ class ReportForm(forms.Form):
         self.now = now
 
     def suggest_from(self, report: Report) -> None:
+        # A report of some clients has hidden the names of the others.
+        whole = [one for one in report.api_usages if "client" not in one.id_filters]
         for dimension in DIMENSIONS:
-            self.fields[dimension].widget.read = {
-                one.api: one.dimensions for one in report.api_usages
-            }
+            self.fields[dimension].widget.read = {one.api: one.dimensions for one in whole}
 
     @property
     def is_filtered(self) -> bool:
-        return any(any(self[dimension].value() or ()) for dimension in ("api", *DIMENSIONS))
+        return any(any(self[dimension].value() or ()) for dimension in ("api", *FILTERS))
 
     def clean_tz(self) -> str:
         return find_zone(self.cleaned_data["tz"] or "UTC")
@@ -132,6 +136,9 @@ class ReportForm(forms.Form):
         if unknown := [slug for slug in slugs if slug not in known]:
             raise forms.ValidationError(f"There is no API named {unknown[0]}.")
         return slugs
+
+    def clean_team(self) -> list[str]:
+        return list(dict.fromkeys(map(find_team, self.cleaned_data["team"])))
 
     def clean(self) -> dict[str, Any]:
         super().clean()
@@ -165,7 +172,7 @@ class ReportForm(forms.Form):
         data = self.cleaned_data
         days = {name: str(data[name]) for name in ("from", "to") if data[name]}
         rest = {
-            name: data[name] for name in ("tz", "by", "api", *DIMENSIONS, "capacity") if data[name]
+            name: data[name] for name in ("tz", "by", "api", *FILTERS, "capacity") if data[name]
         }
         return ({"range": data["range"]} if data["range"] else days) | rest
 
@@ -178,7 +185,7 @@ class ReportForm(forms.Form):
     def report(self) -> Report:
         data = self.cleaned_data
         zone = ZoneInfo(data["tz"])
-        filters = {dimension: data[dimension] for dimension in DIMENSIONS if data[dimension]}
+        filters = {dimension: data[dimension] for dimension in FILTERS if data[dimension]}
         return Report(*span_of(self.days, zone), zone, data["by"], self._apis(), filters, self.now)
 
     def error_text(self) -> str:

@@ -20,17 +20,16 @@ CallerNames = tuple[str, ...]  # a name of each of DIMENSIONS
 
 @dataclass(frozen=True, slots=True)
 class ReportedIncident:
+    """An incident, as far as it falls within a report."""
+
     api: str
     title: str
     kind: str  # its name
     account: str | None
-    span: Span
+    span: Span  # all of it, which may reach beyond the report's range
+    length_s: float  # within the range
     outcome: str
-    refusals: Counter[CallerNames]  # all through the incident, of those that the filters keep
-
-    @property
-    def length_s(self) -> float:
-        return self.span[1] - self.span[0]
+    refusals: Counter[CallerNames]  # within the report's range and filters
 
     @property
     def refused(self) -> int:
@@ -44,7 +43,7 @@ class ReportedIncident:
 def incidents_within(
     dimensions: ReportDimensions, id_filters: Filters, span: Span, now: float
 ) -> list[ReportedIncident]:
-    """The incidents that reach into a span, oldest first."""
+    """Returns the incidents that reach into a span, oldest first."""
     start, end = span
     reaching = Q(last_refused_at__gte=start) | Q(resets_at__gt=start) | Q(ended_at__gt=start)
     incidents = Incident.objects.filter(reaching, api=dimensions.api, started_at__lt=end)
@@ -54,12 +53,13 @@ def incidents_within(
         )
     ):
         return []
-    runs = apply_filters(RefusalCount.objects.filter(incident__in=incidents), id_filters)
+    # A caller that was refused before the range counts no refusal, but may be limited in it.
+    runs = RefusalCount.objects.filter(incident__in=incidents, minute__lt=end)
+    within = Sum("refusals", filter=Q(minute__gte=start), default=0)
+    counts = apply_filters(runs, id_filters).values_list("incident", *DIMENSIONS).annotate(n=within)
     refusals: dict[int, Counter[CallerNames]] = defaultdict(Counter)
     shown = cache(dimensions.shown)
-    for incident_id, *ids, count in runs.values_list("incident", *DIMENSIONS).annotate(
-        Sum("refusals")
-    ):
+    for incident_id, *ids, count in counts:
         refusals[incident_id][tuple(map(shown, DIMENSIONS, ids))] += int(count)
     return [
         ReportedIncident(
@@ -68,6 +68,7 @@ def incidents_within(
             kind_name(cast(Kind, incident.kind)),
             dimensions.shown("account", incident.account_id) if incident.account_id else None,
             (incident.started_at, until),
+            min(until, end) - max(incident.started_at, start),
             _outcome(incident),
             refusals[incident.pk],
         )

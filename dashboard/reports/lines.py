@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from math import floor, inf
+from statistics import fmean
 from typing import Any
 
 from dashboard.core.period import Span
@@ -30,10 +31,12 @@ class Line:
     counted_before: int = 0
     limited: set[Span] = field(default_factory=set)
     share: float = 1
+    coverage_by_api: dict[str, float] = field(default_factory=dict)  # of the parts added to it
 
     def add(self, other: "Line") -> None:
         self.coverage = min(self.coverage, other.coverage)
         self.coverage_before = min(self.coverage_before, other.coverage_before)
+        self.coverage_by_api[other.names["api"]] = other.coverage
         self.totals.add(other.totals)
         self.counted_before += other.counted_before
         self.limited |= other.limited
@@ -78,7 +81,7 @@ class Line:
             "p95_ms": None if totals.p95_ms == inf else totals.p95_ms,
             "calls_before": self.calls_before,
             "change": _rounded(self.change, 4),
-            "coverage": _rounded_down(self.coverage),
+            "coverage": _rounded_down(fmean(self.coverage_by_api.values())),
             "calls_without_cost": totals.uncosted,
         }
 

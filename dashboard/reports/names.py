@@ -2,13 +2,16 @@
 
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
+from functools import cached_property
 from typing import Any
 
-from dashboard.catalog.dimensions import Dimension, Dimensions
+from dashboard.catalog.dimensions import DIMENSIONS, Dimension, Dimensions
+from dashboard.catalog.teams import Teams
 from dashboard.models import Api, Name
 from dashboard.usage.totals import Filters
 
 NameFilters = Mapping[str, Sequence[str]]  # such as {"client": ["billing", "search"]}
+FILTERS = (*DIMENSIONS, "team")
 
 
 class ReportDimensions(Dimensions):
@@ -17,6 +20,7 @@ class ReportDimensions(Dimensions):
     def __init__(self, api: Api) -> None:
         super().__init__(api)
         self._uses: dict[str, Counter[str]] = {}
+        self._clients: dict[str, int] = {}  # ids, by the names that have been shown
 
     def of(self, dimension: str) -> Dimension[Any]:
         """Return a dimension. Joined credentials stay apart, so a join changes no report."""
@@ -28,7 +32,14 @@ class ReportDimensions(Dimensions):
             self._uses[dimension] = Counter(map(str, self.of(dimension).standing()))
         name = self.of(dimension)[row_id]
         shared = name.label and self._uses[dimension][name.label] > 1
-        return f"{name.label} ({name.name})" if shared else str(name)
+        text = f"{name.label} ({name.name})" if shared else str(name)
+        if dimension == "client":
+            self._clients[text] = name.pk
+        return text
+
+    def team_of(self, client: str) -> str:
+        """Returns the team of a client that `shown` has named."""
+        return self.teams.of(self.clients[self._clients[client]])
 
     def all_shown(self, dimension: str) -> set[str]:
         return {self.shown(dimension, name.pk) for name in self.of(dimension).standing()}
@@ -44,10 +55,14 @@ class ReportDimensions(Dimensions):
         )
         return {aliases[row.pk] for row in found}
 
+    @cached_property
+    def teams(self) -> Teams:
+        return Teams()
+
     def id_filters(self, filters: NameFilters) -> Filters:
-        return {
-            dimension: self._ids(dimension, texts) for dimension, texts in filters.items() if texts
-        }
+        """Returns the filters as ids. One by team becomes one by its clients."""
+        ids = {one: self._ids(one, filters[one]) for one in DIMENSIONS if filters.get(one)}
+        return self.teams.narrow(ids, [self], filters.get("team", ()))
 
     def _ids(self, dimension: str, texts: Collection[str]) -> list[int]:
         meant = {name for text in texts for name in self.meant_by(dimension, text)}

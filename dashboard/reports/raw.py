@@ -43,14 +43,15 @@ def raw_text(report: Report, what: str, ending: str) -> Iterator[str]:
         yield text
 
 
-def pruned(report: Report, what: str) -> int:
-    """Return how many calls or refusals the rollups count that are no longer kept singly."""
-    missing = 0
+def count_kept(report: Report, what: str) -> tuple[int, int]:
+    """Returns how many calls or refusals are still kept singly, and how many were recorded."""
+    all_kept = recorded = 0
     for api_usage in report.api_usages:
         totals = usage_total(api_usage.dimensions, *report.span, api_usage.id_filters)
         kept = _kept(report, api_usage, what).filter(started_at__gte=report.start).count()
-        missing += max(0, (totals.calls if what == "calls" else totals.refused) - kept)
-    return missing
+        all_kept += kept
+        recorded += max(kept, totals.calls if what == "calls" else totals.refused)
+    return all_kept, recorded
 
 
 def _kept(report: Report, api_usage: ApiUsage, what: str) -> QuerySet[StoredCall | FailedCall]:

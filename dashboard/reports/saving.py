@@ -47,6 +47,10 @@ class SavedReportForm(ReportForm, MailingForm, forms.ModelForm):  # type: ignore
             saved.sent_until = (
                 last_whole(saved.schedule, saved.query, self.now)[1] if saved.schedule else None
             )
+            saved.owed_to = []
+        if owed := dict(saved.owed_to):  # a new address may be the correction of one that failed
+            new = [one for one in saved.recipients if one not in self._before["recipients"]]
+            saved.owed_to = sorted((dict.fromkeys(new, min(owed.values())) | owed).items())
         saved.error, saved.failures, saved.retry_at = "", 0, None
         with log_change(saved):
             super().save(commit)
@@ -57,7 +61,7 @@ def values_of(saved: SavedReport) -> dict[str, Any]:
     """Returns a saved report's settings as `SavedReportForm` takes them."""
     return {
         "name": saved.name,
-        **saved.query,
+        **saved.shown_query,
         "schedule": saved.schedule,
         "channel": saved.channel.name if saved.channel else "",
         "recipients": saved.recipients,

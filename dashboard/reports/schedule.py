@@ -1,16 +1,18 @@
 """Sends saved reports by e-mail."""
 
 import logging
-from collections.abc import Mapping
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from itertools import count
 from typing import Any
 from zoneinfo import ZoneInfo
 
 from django.db import DatabaseError
-from django.db.models import QuerySet
 
 from dashboard.alerts.mail import MailError
 from dashboard.core.grains import HOUR, MINUTE, QUARTER
-from dashboard.models import SavedReport
+from dashboard.core.period import day_start
+from dashboard.models.reports import SCHEDULE_RANGES, SavedReport
 from dashboard.reports.forms import ReportForm
 from dashboard.reports.mailing import mail_report
 from dashboard.reports.ranges import ONE_DAY, Days, day_at, days_of
@@ -18,64 +20,75 @@ from dashboard.reports.ranges import ONE_DAY, Days, day_at, days_of
 SETTLE_S = QUARTER  # after a period ends, for the calls that are still on their way
 FIRST_RETRY_S = MINUTE
 LONGEST_RETRY_S = HOUR
-_RANGES = {"daily": "yesterday", "weekly": "last-week", "monthly": "last-month"}
 
 log = logging.getLogger(__name__)
 
 
 def last_whole(schedule: str, query: Mapping[str, Any], now: float) -> Days:
-    """Return the latest day, week or month that is over."""
-    return days_of(_RANGES[schedule], day_at(now - SETTLE_S, ZoneInfo(query["tz"])))
+    """Returns the latest day, week or month that is over."""
+    return days_of(SCHEDULE_RANGES[schedule], day_at(now - SETTLE_S, ZoneInfo(query["tz"])))
+
+
+def next_run(saved: SavedReport, now: float) -> float:
+    """Returns when the first period that has not been sent is due, which may be past."""
+    zone = ZoneInfo(saved.query["tz"])
+    sent = saved.sent_until or last_whole(saved.schedule, saved.query, now)[1]
+    times = (day_start(sent + days * ONE_DAY, zone) + SETTLE_S for days in count(2))
+    return next(at for at in times if last_whole(saved.schedule, saved.query, at)[1] > sent)
 
 
 def send_due(now: float) -> None:
     for saved in SavedReport.objects.exclude(schedule="").select_related("channel"):
-        _, last = last_whole(saved.schedule, saved.query, now)
-        if (saved.sent_until or last) >= last or (saved.retry_at or 0) > now:
-            continue
-        try:
-            send_latest(saved, now)
-        except MailError as failure:
-            _note_failure(saved, failure, now)
-        except DatabaseError:
-            raise
-        except Exception:  # one report must not hold up the others
-            log.exception("The report %s could not be made.", saved.name)
-            _note_failure(saved, MailError("It could not be made. The log says why."), now)
+        if next_run(saved, now) <= now:
+            send_latest(saved, saved.recipients, now)
+        elif saved.owed_to and (saved.retry_at or 0) <= now:
+            send_latest(saved, [one for one in saved.recipients if one in dict(saved.owed_to)], now)
 
 
-def send_latest(saved: SavedReport, now: float) -> None:
-    """Send the last whole period, and with it any that were missed. Raises MailError."""
-    first, last = _latest_days(saved, now)
-    _send(saved, (first, last), now)
-    # Marked after it is sent, so that a crash between the two repeats it and never loses it.
-    _row(saved).update(sent_until=last, sent_at=now, error="", failures=0, retry_at=None)
-
-
-def _latest_days(saved: SavedReport, now: float) -> Days:
+def send_latest(saved: SavedReport, to: Sequence[str], now: float) -> str:
+    """Sends the last whole period, with any that an address has missed. Returns what failed."""
     first, last = last_whole(saved.schedule, saved.query, now)
-    return min(first, (saved.sent_until or last) + ONE_DAY), last
+    first = min(first, (saved.sent_until or last) + ONE_DAY)
+    by_start = defaultdict(list)
+    for address in to:
+        by_start[dict(saved.owed_to).get(address, str(first))].append(address)
+    owed, errors, sent_at = [], [], saved.sent_at
+    for start, addresses in by_start.items():
+        failure = _send(saved, start, str(last), addresses, now)
+        if failure is None or failure.partial:
+            sent_at = now
+        if failure:
+            errors.append(f"{start} to {last}: {failure}")
+            owed += [(one, start) for one in (failure.deferred if failure.permanent else addresses)]
+    wait_s = min(LONGEST_RETRY_S, FIRST_RETRY_S * 2**saved.failures)
+    # Marked after it is sent, so that a crash between the two repeats it and never loses it.
+    SavedReport.objects.filter(pk=saved.pk, schedule=saved.schedule).update(
+        sent_until=last,
+        sent_at=sent_at,
+        owed_to=owed,
+        error=" ".join(errors),
+        failures=saved.failures + 1 if owed else 0,
+        retry_at=now + wait_s if owed else None,
+    )
+    return " ".join(errors)
 
 
-def _row(saved: SavedReport) -> QuerySet[SavedReport]:
-    """Return a query for the report's row, which is empty if its schedule has since changed."""
-    return SavedReport.objects.filter(pk=saved.pk, schedule=saved.schedule)
-
-
-def _note_failure(saved: SavedReport, failure: MailError, now: float) -> None:
-    first, last = _latest_days(saved, now)
-    error = f"{first} to {last}: {failure}"
-    if failure.permanent:  # it would be turned away again, or reach the other recipients twice
-        _row(saved).update(error=error, sent_until=last, failures=0, retry_at=None)
-    else:
-        wait_s = min(LONGEST_RETRY_S, FIRST_RETRY_S * 2**saved.failures)
-        _row(saved).update(error=error, failures=saved.failures + 1, retry_at=now + wait_s)
-
-
-def _send(saved: SavedReport, days: Days, now: float) -> None:
+def _send(
+    saved: SavedReport, first: str, last: str, to: Sequence[str], now: float
+) -> MailError | None:
+    """Mails the report of some days, and returns its failure, if any."""
     if saved.channel is None:
-        raise MailError("Its e-mail channel was deleted. Choose another.")
-    form = ReportForm({**saved.query, "range": "", "from": days[0], "to": days[1]}, now)
-    if not form.is_valid():
-        raise MailError(form.error_text())
-    mail_report(form, saved.name, saved.channel, saved.recipients, saved.formats)
+        return MailError("Its e-mail channel was deleted. Choose another.")
+    try:
+        form = ReportForm({**saved.query, "range": "", "from": first, "to": last}, now)
+        if not form.is_valid():
+            return MailError(form.error_text())
+        mail_report(form, saved.name, saved.channel, to, saved.formats)
+    except MailError as failure:
+        return failure
+    except DatabaseError:
+        raise
+    except Exception:  # one report must not hold up the others
+        log.exception("The report %s could not be made.", saved.name)
+        return MailError("It could not be made. The log says why.")
+    return None

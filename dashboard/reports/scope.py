@@ -35,9 +35,13 @@ DEFINITIONS = (
     (
         "Time limited",
         "From an incident's first refusal until its limit reset, for the incidents that refused"
-        " the row's calls. Limits that overlap count once.",
+        " the row's calls. Limits that overlap count once, and only the time in the range counts.",
     ),
     ("p50, p95", "Time to the response's headers, known only to a bucket: its upper bound."),
+    (
+        "Collected",
+        "The share of the time in which calls were being collected, averaged over the row's APIs.",
+    ),
     (
         "Change",
         "In calls, from the period before; for a day, from the day before. Given only where at"
@@ -89,6 +93,8 @@ def scope_of(report: Report) -> list[tuple[str, str]]:
         scope.append(("Period before", _before_text(report, report.before)))
     gaps = _gaps_texts(report)
     otherwise = "No gaps" if report.apis else "Everything: no API is watched"
+    if report.apis and not report.api_usages:
+        otherwise = "Not known: no API has a caller that matches the filters"
     scope += [("Not collected", text) for text in gaps or [otherwise]]
     return scope + [("Not recorded", text) for text in _losses(report)]
 

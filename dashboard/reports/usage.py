@@ -5,14 +5,14 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime, tzinfo
-from functools import cached_property
+from functools import cache, cached_property
 
 from dashboard.catalog.dimensions import DIMENSIONS
 from dashboard.core.period import Span, days_between
 from dashboard.models import Api
 from dashboard.reports.limited import CallerNames, ReportedIncident, incidents_within
 from dashboard.reports.lines import FIGURES, Line, Row, grouped
-from dashboard.reports.names import NameFilters, ReportDimensions
+from dashboard.reports.names import FILTERS, NameFilters, ReportDimensions
 from dashboard.reports.peaks import QuotaPeaks
 from dashboard.reports.ranges import (
     clipped,
@@ -27,7 +27,7 @@ from dashboard.usage.totals import Totals, usage_by
 
 __all__ = ["GROUPS", "Report", "Row"]
 
-GROUPS = ("api", *DIMENSIONS, "day")
+GROUPS = ("api", *FILTERS, "day")
 SCOPE_COLUMNS = ("from", "to", "zone", "filters")
 
 
@@ -96,6 +96,7 @@ class Report:
         parts = {}
         for daily in {"day" in by for by in groupings}:
             wanted = {group for by in groupings if ("day" in by) == daily for group in by}
+            wanted |= {"client"} if "team" in wanted else set()
             grouping = [dimension for dimension in DIMENSIONS if dimension in wanted]
             parts[daily] = [
                 line for api_usage in self.api_usages for line in api_usage.lines(grouping, daily)
@@ -113,6 +114,8 @@ class ApiUsage:
         self.dimensions = ReportDimensions(api)
         self.id_filters = self.dimensions.id_filters(report.filters)
         self._gaps: dict[Span, list[Span]] = {}
+        if "client" in self.id_filters:
+            self.dimensions.hide_clients_but(set(self.id_filters["client"]))
 
     @cached_property
     def incidents(self) -> list[ReportedIncident]:
@@ -132,7 +135,14 @@ class ApiUsage:
         return max(0, 1 - length_s(self.gaps(span)) / elapsed_s)
 
     def lines(self, grouping: Sequence[str], daily: bool) -> Iterator[Line]:
-        """Yield partial lines, each with one kind of figure, for `grouped` to add up."""
+        """Yields partial lines, each with one kind of figure, for `grouped` to add up."""
+        team_of = cache(self.dimensions.team_of)
+        for line in self._lines(grouping, daily):
+            if "client" in line.names:
+                line.names = {**line.names, "team": team_of(line.names["client"])}
+            yield line
+
+    def _lines(self, grouping: Sequence[str], daily: bool) -> Iterator[Line]:
         report = self._report
         peaks = QuotaPeaks(self.dimensions, self.id_filters, report.span, report.now)
         last: tuple[Span | None, Mapping[tuple[str, ...], Totals]] = (None, {})

@@ -6,7 +6,7 @@ from datetime import datetime, timedelta
 from itertools import chain
 from typing import Any
 from urllib.parse import urlencode
-from zoneinfo import available_timezones
+from zoneinfo import ZoneInfo, available_timezones
 
 from django.db.models import Max, Min
 from django.http import HttpRequest, HttpResponse, HttpResponseBase, StreamingHttpResponse
@@ -15,6 +15,7 @@ from django.utils import timezone
 from django.utils.http import content_disposition_header
 from django.views.decorators.http import require_GET
 
+from dashboard.core.formatting import count, duration
 from dashboard.models import Api, Role, SavedReport
 from dashboard.reports.chart import Traffic
 from dashboard.reports.document import DEFAULT_TITLE, Document
@@ -22,8 +23,9 @@ from dashboard.reports.files import BYTE_ORDER_MARK, MEDIA_TYPES, ReportFile, re
 from dashboard.reports.forms import ReportForm
 from dashboard.reports.lines import Line
 from dashboard.reports.ranges import day_at, span_of
-from dashboard.reports.raw import raw_text
-from dashboard.reports.scope import DEFINITIONS, file_name, span_text
+from dashboard.reports.raw import count_kept, raw_text
+from dashboard.reports.schedule import next_run
+from dashboard.reports.scope import DEFINITIONS, file_name, span_text, time_text
 from dashboard.reports.usage import Report
 from dashboard.reports.workbook import TooManyRowsError
 from dashboard.ui.charts import Chart
@@ -33,6 +35,7 @@ from dashboard.usage.charts import traffic_chart
 from dashboard.users.roles import requires
 
 MAX_TITLE_CHARS = 60
+KEPT_S = {"refusals": REFUSALS_KEPT_S, "calls": CALLS_KEPT_S}
 
 
 def asked_form(request: HttpRequest) -> ReportForm:
@@ -69,7 +72,7 @@ def reports_page(request: HttpRequest) -> HttpResponse:
         "zones": zones,
         "title": asked_title(request),
         "has_apis": Api.objects.exists(),
-        "saved_reports": SavedReport.objects.all(),
+        "saved_reports": [(one, _next_run(one, form.now)) for one in SavedReport.objects.all()],
     }
     if not form.is_valid():
         return render(request, "reports/page.html", context, status=400)
@@ -88,10 +91,19 @@ def reports_page(request: HttpRequest) -> HttpResponse:
         "rows": listing(request, "rows", document.main.lines, _text_of),
         "recorded": None if document.total else _all_recorded(document.report),
         "definitions": DEFINITIONS,
-        "calls_kept_s": CALLS_KEPT_S,
-        "refusals_kept_s": REFUSALS_KEPT_S,
+        "singles": [
+            (what, kept_s, document.report.start < form.now - kept_s)
+            for what, kept_s in KEPT_S.items()
+        ],
     }
     return render(request, "reports/page.html", context)
+
+
+def _next_run(saved: SavedReport, now: float) -> str:
+    if not saved.schedule:
+        return ""
+    zone = ZoneInfo(saved.query["tz"])
+    return f"{time_text(next_run(saved, now), zone)} {zone}"
 
 
 def _text_of(line: Line) -> str:
@@ -136,8 +148,16 @@ def raw_download(request: HttpRequest, what: str, ending: str) -> HttpResponseBa
     if not form.is_valid():
         return bad_request(form.error_text())
     report = form.report()
+    kept, recorded = count_kept(report, what)
+    if recorded and not kept:
+        gone = (
+            f"This range had {count(recorded, what.removesuffix('s'))}, but single {what} are kept"
+            f" for only {duration(KEPT_S[what])}. The report still has their totals."
+        )
+        return HttpResponse(gone, content_type="text/plain; charset=utf-8", status=410)
+    contents = what if kept == recorded else f"{what}-only-{kept}-of-{recorded}"
     text = chain([BYTE_ORDER_MARK] if ending == "csv" else [], raw_text(report, what, ending))
-    headers = _headers(file_name(report, what, ending), MEDIA_TYPES[ending])
+    headers = _headers(file_name(report, contents, ending), MEDIA_TYPES[ending])
     return StreamingHttpResponse(text, headers=headers)
 
 

@@ -68,10 +68,8 @@ def edit_report(request: HttpRequest, pk: int | None = None) -> HttpResponse:
 @require_POST
 def send_now(request: HttpRequest, pk: int) -> HttpResponse:
     saved = get_object_or_404(SavedReport.objects.exclude(schedule=""), pk=pk)
-    try:
-        send_latest(saved, time.time())
-    except MailError as failure:
-        messages.error(request, f"{saved} was not sent. {failure}")
+    if failure := send_latest(saved, saved.recipients, time.time()):
+        messages.error(request, f"{saved} did not reach everyone. {failure}")
     else:
         messages.success(request, f"{saved} was sent to {', '.join(saved.recipients)}.")
     return redirect("reports")

@@ -90,22 +90,21 @@ class _Sheets:
         incidents = [
             (
                 *(one.api, one.title, one.kind, one.account, *self._times(one.span)),
-                *(one.refused, one.clients, one.outcome),
+                *(one.length_s / DAY, one.refused, one.clients, one.outcome),
             )
             for one in document.incidents
         ]
         self._list("Incidents", _INCIDENTS, incidents)
         gaps = [
-            (api_usage.api.slug, *self._times(gap))
+            (api_usage.api.slug, *self._times(gap), (gap[1] - gap[0]) / DAY)
             for api_usage in report.api_usages
             for gap in api_usage.gaps(report.span)
         ]
         if gaps:
             self._list("Not collected", _GAPS, gaps)
 
-    def _times(self, span: tuple[float, float]) -> tuple[Any, ...]:
-        zone = self._document.report.zone
-        return *(datetime.fromtimestamp(at, zone) for at in span), (span[1] - span[0]) / DAY
+    def _times(self, span: tuple[float, float]) -> list[datetime]:
+        return [datetime.fromtimestamp(at, self._document.report.zone) for at in span]
 
     def _sheet(self, name: str) -> Any:
         sheet = self._book.add_worksheet(name)

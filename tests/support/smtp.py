@@ -15,6 +15,7 @@ class Mailbox:
         self.messages = []  # each an EmailMessage
         self.recipients = []  # of each message, as the envelope had them
         self.unknown = set()  # addresses to refuse
+        self.busy = set()  # addresses to refuse for now
         self.reply = "250 OK"  # to a message; any other and it is not kept
 
     def channel(self, name="mail", **fields):
@@ -26,6 +27,8 @@ class Mailbox:
     async def handle_RCPT(self, server, session, envelope, address, options):
         if address in self.unknown:
             return "550 No such user"
+        if address in self.busy:
+            return "450 Mailbox busy"
         envelope.rcpt_tos.append(address)
         return "250 OK"
 

@@ -7,7 +7,6 @@ from typing import Any
 
 from django.core.management import CommandError, CommandParser
 
-from dashboard.catalog.dimensions import DIMENSIONS
 from dashboard.management.base import Options, QuotamarkCommand, say, valid
 from dashboard.ops.deriving import derive_all
 from dashboard.reports.document import DEFAULT_TITLE
@@ -15,8 +14,9 @@ from dashboard.reports.files import BYTE_ORDER_MARK, MEDIA_TYPES, report_file
 from dashboard.reports.formats import to_csv, to_table
 from dashboard.reports.forms import ReportForm
 from dashboard.reports.lines import FIGURES
+from dashboard.reports.names import FILTERS
 from dashboard.reports.ranges import RANGES
-from dashboard.reports.raw import FIELDS, RAW_FORMATS, pruned, raw_text
+from dashboard.reports.raw import FIELDS, RAW_FORMATS, count_kept, raw_text
 from dashboard.reports.scope import scope_of
 from dashboard.reports.usage import GROUPS, Report
 from dashboard.reports.workbook import TooManyRowsError
@@ -33,7 +33,7 @@ class Command(QuotamarkCommand):
         parser.add_argument("--range", choices=RANGES, help="in place of --from and --to")
         parser.add_argument("--tz", metavar="ZONE", help="default: UTC")
         parser.add_argument("--by", help=f"any of {','.join(GROUPS)}; default: api,endpoint")
-        for dimension in ("api", *DIMENSIONS):
+        for dimension in ("api", *FILTERS):
             parser.add_argument(
                 f"--{dimension}",
                 metavar="NAME",
@@ -56,7 +56,8 @@ class Command(QuotamarkCommand):
         form = _format(options)
         if options["export"]:
             _write_text(raw_text(report, options["export"], form), form, options["output"])
-            if missing := pruned(report, options["export"]):
+            kept, recorded = count_kept(report, options["export"])
+            if missing := recorded - kept:
                 say(
                     f"Left out, as they are no longer kept one by one:"
                     f" {missing:,} {options['export']}."

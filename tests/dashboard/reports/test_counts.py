@@ -15,7 +15,7 @@ from msgspec.structs import replace
 from dashboard.core.grains import DAY, HOUR, QUARTER
 from dashboard.core.latency import BOUNDS_MS
 from dashboard.core.period import make_period
-from dashboard.models import Coverage, FailedCall, StoredCall
+from dashboard.models import Coverage, FailedCall, StoredCall, Team
 from dashboard.recording.retention import prune
 from dashboard.reports.ranges import span_of
 from dashboard.reports.usage import GROUPS, Report
@@ -90,7 +90,9 @@ def test_a_report_is_a_count_of_the_calls_before_and_after_pruning(zone, middle,
     for one in calls:
         one["day"] = str(datetime.fromtimestamp(one["at"], zone).date())
         one["endpoint"] = f"GET {one['path']}"
+        one["team"] = "finance" if one["client"] == "billing" else "(no team)"
     with transaction.atomic():
+        Team.objects.create(name="finance", clients=["bill*"])
         apis = [add_api(slug=slug) for slug in ("one", "two")]
         for api in apis:
             Coverage.objects.create(api=api, start=midnight - 30 * DAY, end=now)
@@ -108,7 +110,7 @@ def check_one(apis, calls, zone, middle, now, data):
     first = middle + timedelta(days=data.draw(st.integers(-3, 1)))
     days = [str(first + timedelta(days=n)) for n in range(data.draw(st.integers(1, 4)))]
     by = data.draw(st.lists(st.sampled_from(GROUPS), min_size=1, unique=True))
-    sort = data.draw(st.sampled_from([None, "endpoint", "client", "account"]))
+    sort = data.draw(st.sampled_from([None, "endpoint", "client", "account", "team"]))
     filters = {sort: [calls[0][sort]]} if sort else {}
     kept = [one for one in calls if not sort or one[sort] == calls[0][sort]]
     span = span_of((first, date.fromisoformat(days[-1])), zone)

@@ -274,3 +274,25 @@ def test_many_apis_do_not_lengthen_what_a_report_says():
 def test_a_mistake_is_named(values, cause):
     add_api()
     assert cause in ReportForm(values, T0).error_text()
+
+
+def test_an_incident_counts_only_its_refusals_and_time_within_the_range():
+    api = add_api()
+    end = MIDNIGHT + DAY
+    record(api, *(refusal(api, end + at, 60) for at in (-50, -20, -10, 20, 40)), now=end + 50)
+    for day, refused, length in (("2027-03-01", 3, 50), ("2027-03-02", 2, 100)):
+        document = Document(asked(to=day, **{"from": day}))
+        [incident] = document.incidents
+        assert incident.refused == document.total.totals.refused == refused
+        assert incident.length_s == document.total.limited_s == pytest.approx(length, abs=1)
+
+
+def test_one_late_api_does_not_set_the_coverage_of_all():
+    for slug, hours in (("a", 24), ("b", 24), ("c", 24), ("late", 2.4)):
+        api = add_api(slug=slug)
+        record(api, call(api, at=MIDNIGHT + 23 * HOUR))
+        cover(api, MIDNIGHT + DAY - hours * HOUR, MIDNIGHT + DAY)
+    document = Document(asked())
+    assert column("coverage") == {"a": 1, "b": 1, "c": 1, "late": 0.1}
+    assert document.total.row()["coverage"] == 0.775
+    assert "was not collected at late, so" in document.summary[-1]

@@ -11,8 +11,6 @@ from openpyxl import load_workbook
 from dashboard.core.grains import DAY
 from dashboard.models import Client, Coverage, Endpoint
 from dashboard.recording.retention import prune
-from dashboard.reports.forms import ReportForm
-from dashboard.reports.raw import pruned
 from dashboard.users.keys import KeyForm
 from tests.support.recording import T0, add_api, call, entry, har, quota_headers, record
 
@@ -175,13 +173,16 @@ def test_single_calls_are_streamed_in_order_and_once_each(get, monkeypatch):
 
 def test_refusals_outlast_their_calls(get, api):
     prune(T0 + 20 * DAY)
-    assert csv_rows(get("/reports/calls.csv")) == []
+    gone = get("/reports/calls.csv")
+    assert gone.status_code == 410
+    assert "This range had 14 calls, but single calls are kept for only 14" in gone.text
     [row] = csv_rows(get("/reports/refusals.csv", client="日本語"))
     assert (row["status"], row["wait_s"]) == ("429", "90.0")
     assert "retry-after: 90" in row["headers"]
-    form = ReportForm(ASKED, T0)
-    assert form.is_valid()
-    assert [pruned(form.report(), what) for what in ("calls", "refusals")] == [14, 0]
+    record(api, call(api), now=T0 + 20 * DAY)
+    some = get("/reports/calls.csv")
+    assert len(csv_rows(some)) == 1
+    assert "calls-only-1-of-15" in some["Content-Disposition"]
 
 
 def test_a_table_s_csv_keeps_its_page_s_filter(get, api):

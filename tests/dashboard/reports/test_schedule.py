@@ -105,6 +105,48 @@ def test_one_bad_address_does_not_repeat_it_for_the_others(mailbox):
     assert "b@example.test" in SavedReport.objects.get().error
 
 
+def test_an_address_that_is_refused_for_now_gets_it_later_and_holds_nobody_up(mailbox):
+    save()
+    mailbox.busy = {"b@example.test"}
+    for now in (DUE, DUE + MINUTE, DUE + DAY - 1, DUE + DAY):
+        send_due(now)
+    mailbox.busy = set()
+    for now in (DUE + DAY + HOUR, DUE + DAY + 2 * HOUR):
+        send_due(now)
+    assert list(zip(mailbox.recipients, subjects(mailbox), strict=True)) == [
+        (["a@example.test"], "Usage: 1 Mar 2027"),
+        (["a@example.test"], "Usage: 2 Mar 2027"),
+        (["b@example.test"], "Usage: 1 Mar 2027 to 2 Mar 2027"),
+    ]
+    assert SavedReport.objects.get().error == ""
+
+
+def test_a_corrected_address_gets_what_the_wrong_one_missed(mailbox):
+    save()
+    mailbox.busy = {"b@example.test"}
+    send_due(DUE)
+    save(DUE + 1, SavedReport.objects.get(), recipients="a@example.test, c@example.test")
+    send_due(DUE + 2)
+    assert mailbox.recipients == [["a@example.test"], ["c@example.test"]]
+
+
+@pytest.mark.parametrize(
+    ("schedule", "shown", "run"),
+    [
+        ("daily", "28 Feb 2027", "2 Mar 2027"),
+        ("weekly", "22 Feb 2027 to 28 Feb 2027", "8 Mar 2027"),
+        ("monthly", "1 Feb 2027 to 28 Feb 2027", "1 Apr 2027"),
+    ],
+)
+def test_it_opens_with_the_period_that_it_mails_and_shows_its_next_run(
+    mailbox, admin_client, monkeypatch, schedule, shown, run
+):
+    monkeypatch.setattr("time.time", lambda: T0)
+    page = admin_client.get(save(schedule=schedule, range="90d").get_absolute_url())
+    assert page.context["document"].range == shown
+    assert f"Next: {run}, 00:15 Asia/Kolkata" in page.text
+
+
 def test_a_report_of_a_deleted_api_fails_alone(mailbox):
     gone = add_api(slug="gone")
     save(name="A", api="gone")
