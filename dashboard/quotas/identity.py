@@ -16,8 +16,8 @@ from dashboard.catalog.limits import is_declared, limits_of
 from dashboard.core.bulk import save_fields
 from dashboard.core.grains import MINUTE
 from dashboard.models import OTHER, Account, DirtyRange, Endpoint, Quota, Series
-from dashboard.quotas.limit_kinds import next_shorter_s, outlasts, resets_at
-from dashboard.quotas.windows import windows_between
+from dashboard.quotas.limit_kinds import next_shorter_s, outlasts
+from dashboard.quotas.windows import resets_at, windows_between
 
 _IDENTITY = ("name", "scope", "account_id", "endpoint_id", "limit_name", "retired")
 

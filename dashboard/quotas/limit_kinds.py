@@ -2,7 +2,6 @@
 
 from collector.call import Kind
 from collector.limit import MONTH_S, Limit
-from dashboard.catalog.counting import window_at
 from dashboard.core.formatting import kind_name
 from dashboard.core.grains import DAY, HOUR, MINUTE
 
@@ -54,13 +53,6 @@ def advised_kind(kind: Kind, long: bool) -> Kind:
 def next_shorter_s(limit: Limit) -> int:
     """Returns the longest wait that may as well come from a shorter limit that nobody declared."""
     return next((unit for unit in (DAY, HOUR, MINUTE) if unit < limit.window_s), JITTER_S)
-
-
-def resets_at(limit: Limit, at: float) -> bool:
-    """Returns whether the limit resets at about that time."""
-    slack_s = MINUTE if limit.window_s > HOUR else JITTER_S
-    reset_at = window_at(limit, at - slack_s)[1]
-    return reset_at is not None and reset_at <= at + slack_s
 
 
 def outlasts(wait_s: float, limit: Limit) -> bool:

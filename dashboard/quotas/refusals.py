@@ -21,10 +21,9 @@ from dashboard.quotas.limit_kinds import (
     LONGEST_HOUR_S,
     next_shorter_s,
     outlasts,
-    resets_at,
 )
 from dashboard.quotas.shortfalls import shortfalls
-from dashboard.quotas.windows import is_same_reset, windows_between
+from dashboard.quotas.windows import is_same_reset, resets_at, windows_between
 from dashboard.usage.calls import MINUTES_KEPT_S
 
 RESETS_A_QUERY = 200

@@ -34,10 +34,9 @@ from dashboard.quotas.limit_kinds import (
     JITTER_S,
     is_long,
     next_shorter_s,
-    resets_at,
 )
 from dashboard.quotas.refilling import with_refill
-from dashboard.quotas.windows import WindowReadings, is_same_reset, windows_between
+from dashboard.quotas.windows import WindowReadings, is_same_reset, resets_at, windows_between
 from dashboard.usage.calls import accepted_calls
 from dashboard.usage.totals import apply_filters
 

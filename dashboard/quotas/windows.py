@@ -5,8 +5,9 @@ from collections.abc import Collection, Sequence
 from msgspec import Struct
 from msgspec.structs import replace
 
-from collector.limit import MONTH_S
-from dashboard.core.grains import DAY, HOUR
+from collector.limit import MONTH_S, Limit
+from dashboard.catalog.counting import window_at
+from dashboard.core.grains import DAY, HOUR, MINUTE
 from dashboard.models import Api, Window
 from dashboard.quotas.limit_kinds import JITTER_S
 
@@ -55,3 +56,10 @@ def windows_open_at(api: Api, series_ids: Collection[int], at: float) -> list[Wi
 
 def is_same_reset(one: float, other: float) -> bool:
     return abs(one - other) <= JITTER_S
+
+
+def resets_at(limit: Limit, at: float) -> bool:
+    """Returns whether the limit resets at about that time."""
+    slack_s = MINUTE if limit.window_s > HOUR else JITTER_S
+    reset_at = window_at(limit, at - slack_s)[1]
+    return reset_at is not None and reset_at <= at + slack_s
