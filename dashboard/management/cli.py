@@ -36,6 +36,7 @@ COMMANDS = {
     "doctor": "check the installation",
 }
 FROM_DJANGO = ("changepassword", "check", "createsuperuser", "makemigrations", "migrate", "shell")
+NEED_NO_DATABASE = ("demo", "explain")  # so that a wrong URL does not stop them
 USAGE = "usage: quotamark [-h] [--version] COMMAND ..."
 HELP = """{usage}
 
@@ -73,6 +74,8 @@ def run(words: list[str]) -> None:
 
 def _execute(name: str, arguments: list[str]) -> None:
     os.environ["DJANGO_SETTINGS_MODULE"] = "dashboard.settings"
+    if name in NEED_NO_DATABASE:
+        os.environ.pop("QUOTAMARK_DATABASE_URL", None)
     try:
         with loading():
             django.setup()

@@ -143,6 +143,13 @@ def test_a_check_that_cannot_run_is_unknown(installation):
     assert installation.run("status", "--check", check=False).returncode == 3
 
 
+def test_a_malformed_database_url_stops_no_command_that_needs_none(new_installation):
+    new_installation.env["QUOTAMARK_DATABASE_URL"] = "no URL"
+    response = "HTTP/1.1 429 Too Many Requests\r\nRetry-After: 7\r\n\r\n"
+    assert "429" in new_installation.run("explain", stdin=response).stdout
+    assert "usage: quotamark demo" in new_installation.run("demo", "--help").stdout
+
+
 def test_the_migrations_match_the_models(installation):
     assert "No changes" in installation.run("makemigrations", "--check", "--dry-run").stdout
 
