@@ -1,4 +1,4 @@
-"""Starts child processes, restarts one that dies, and stops them in order."""
+"""Starts child processes, restarts one that dies or freezes, and stops them in order."""
 
 import logging
 import multiprocessing
@@ -6,13 +6,15 @@ import signal
 import threading
 import time
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from itertools import chain
 from typing import Any, Self
 
 from django.core.management import CommandError
 
 from collector.spool import max_spool_bytes
-from dashboard.ops.processes import run_role
+from dashboard.core.jobs import LEASE_S
+from dashboard.ops.processes import RENEW_EVERY_S, run_role
 
 CHECK_EVERY_S = 0.05
 RESTART_EVERY_S = 1  # at most, for a process that keeps dying
@@ -32,12 +34,14 @@ class Child:
     def _start(self) -> None:
         context = multiprocessing.get_context("spawn")
         self._ready, theirs = context.Pipe(duplex=False)
-        self.process = context.Process(
-            target=run_role, name=self._role.__name__, args=(self._role, theirs, *self._arguments)
-        )
+        self._renewals, lease = context.Pipe(duplex=False)
+        arguments = (self._role, theirs, lease, *self._arguments)
+        self.process = context.Process(target=run_role, name=self._role.__name__, args=arguments)
         self.process.start()
         theirs.close()
-        self._started_at = time.monotonic()
+        lease.close()
+        self._silent_s = 0.0
+        self._started_at = self._checked_at = time.monotonic()
 
     def wait_until_ready(self) -> None:
         try:
@@ -47,9 +51,25 @@ class Child:
 
     def keep_alive(self) -> None:
         process = self.process
+        if self._lease_has_expired():
+            # Only its end frees its locks on files and on SQLite.
+            log.error("The %s process has been frozen for %s s. Killing it.", process.name, LEASE_S)
+            process.kill()
+            self._silent_s = 0
         if not process.is_alive() and time.monotonic() - self._started_at > RESTART_EVERY_S:
             log.error("The %s process ended (%s). Restarting it.", process.name, process.exitcode)
             self._start()
+
+    def _lease_has_expired(self) -> bool:
+        now = time.monotonic()
+        # A long pause between our own checks does not count, as it may have been paused with us.
+        self._silent_s += min(now - self._checked_at, RENEW_EVERY_S)
+        self._checked_at = now
+        with suppress(EOFError):  # it has ended
+            while self._renewals.poll():
+                self._renewals.recv()
+                self._silent_s = 0
+        return self._silent_s > LEASE_S
 
 
 class Children:

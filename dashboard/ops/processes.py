@@ -8,13 +8,15 @@ import socket
 import sys
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from multiprocessing.connection import Connection
 from multiprocessing.process import BaseProcess
 from pathlib import Path
 from typing import Any
 
 from collector.logs import set_up_logging
+
+RENEW_EVERY_S = 1
 
 
 @contextmanager
@@ -31,9 +33,11 @@ def loading() -> Iterator[None]:
         gc.enable()
 
 
-def run_role(role: Callable[..., None], ready: Connection, *arguments: Any) -> None:
+def run_role(
+    role: Callable[..., None], ready: Connection, lease: Connection, *arguments: Any
+) -> None:
     os.setsid()  # Ctrl-C goes to the supervisor alone, which stops us in order
-    threading.Thread(target=_stop_with_supervisor, daemon=True).start()
+    threading.Thread(target=_renew_lease, args=[lease], daemon=True).start()
     role(lambda: ready.send(True), *arguments)
 
 
@@ -43,8 +47,12 @@ def _supervisor() -> BaseProcess:
     return parent
 
 
-def _stop_with_supervisor() -> None:
-    _supervisor().join()
+def _renew_lease(lease: Connection) -> None:
+    """Keep telling the supervisor that this process is not frozen, and stop when it has gone."""
+    with suppress(BrokenPipeError):
+        while _supervisor().is_alive():
+            lease.send(True)
+            _supervisor().join(RENEW_EVERY_S)
     os.kill(os.getpid(), signal.SIGTERM)
 
 

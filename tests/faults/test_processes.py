@@ -13,6 +13,7 @@ import pytest
 import requests
 
 from collector.spool import Spool, decode_batch
+from dashboard.core.jobs import LEASE_S
 from tests.faults.inspecting import (
     catches_up,
     configure,
@@ -24,8 +25,8 @@ from tests.faults.inspecting import (
 )
 from tests.faults.machines import Cluster
 from tests.faults.traffic import Load
-from tests.support.installation import READY, Installation, eventually
-from tests.support.wire import OK
+from tests.support.installation import READY, WAIT_S, Installation, eventually
+from tests.support.wire import OK, response
 
 pytestmark = pytest.mark.faults
 
@@ -44,6 +45,32 @@ def test_killing_the_web_process_and_the_recorder_loses_no_call(installation, ap
         catches_up(installation, load)
     assert requests.get(f"{installation.web_url}/healthz").status_code == 200
     assert final_counts(installation) == {"shop": load.all_served()}
+
+
+def test_a_stopped_worker_is_replaced_on_either_database(tmp_path, api):
+    api.scripts["/refuse"] = lambda peer: peer.send(response("429 No", ["Retry-After: 3000"]))
+
+    def stop_the_worker(slug, url):
+        with Installation(tmp_path / slug, url) as one:
+            configure(one, api, slug)
+            one.serve()
+            with Load(f"{one.proxy_url}/{slug}/a") as load:
+                load.more()
+                catches_up(one, load)
+                os.kill(process_of(one, "worker"), signal.SIGSTOP)
+                stopped_at = time.time()
+                with Load(f"{one.proxy_url}/{slug}/refuse", connections=1) as refused:
+                    refused.more(1)
+                eventually(lambda: slug in told_of(), wait_s=LEASE_S + WAIT_S)
+                print(f"on {slug}, an alert came {time.time() - stopped_at:.0f} s after the stop")
+            assert one.log().count("has been frozen") == 1
+            assert final_counts(one) == {slug: load.all_served() + len(refused.answered)}
+
+    def told_of():
+        return [alert["api"] for message in api.messages for alert in message["alerts"]]
+
+    with Cluster() as cluster, ThreadPoolExecutor() as pool:
+        list(pool.map(stop_the_worker, ("sqlite", "postgresql"), ("", cluster.url)))
 
 
 def test_a_recorder_killed_between_its_commit_and_the_spool_counts_nothing_twice(installation, api):
