@@ -11,6 +11,7 @@ from dashboard.core.environment import (
     read_origin,
     read_secret_key,
     read_url,
+    read_zone,
 )
 
 env = environ.Env()
@@ -21,6 +22,7 @@ SECRET_KEY = SimpleLazyObject(read_secret_key)
 DEBUG = False
 PUBLIC_URL = read_origin("QUOTAMARK_PUBLIC_URL")
 PROXY_URL = read_origin("QUOTAMARK_PROXY_URL")
+TRAFFIC_ZONE = read_zone("QUOTAMARK_TIME_ZONE")
 
 # `serve` and `demo` set these for the processes that they start.
 PROXY_PORT = env.int("_QUOTAMARK_PROXY_PORT", default=8001)

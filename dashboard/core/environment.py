@@ -5,6 +5,7 @@ import re
 import secrets
 from pathlib import Path
 from typing import Any
+from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 import environ
 import platformdirs
@@ -18,6 +19,7 @@ _ORIGIN = re.compile(r"https?://([a-z0-9.-]+|\[[0-9a-f:]+\])(:\d+)?")
 # does PostgreSQL free its locks for another machine.
 _POSTGRESQL = {
     "connect_timeout": 10,
+    "target_session_attrs": "primary",  # of the hosts in the URL, since a standby cannot record
     "keepalives_idle": 5,
     "keepalives_interval": 5,
     "keepalives_count": 3,
@@ -69,6 +71,14 @@ def read_url(name: str) -> str:
     if text and not re.fullmatch(r"https?://[^\s/]\S*", text):
         raise ImproperlyConfigured(f"{name} is a URL that starts with https:// or http://.")
     return text
+
+
+def read_zone(name: str) -> ZoneInfo | None:
+    text = os.environ.get(name, "").strip()
+    try:
+        return ZoneInfo(text) if text else None
+    except (ZoneInfoNotFoundError, ValueError, OSError):
+        raise ImproperlyConfigured(f"{name} is a time zone, such as Europe/Berlin.") from None
 
 
 def read_database(data_dir: Path) -> dict[str, Any]:

@@ -129,12 +129,12 @@ def _amounts(scope: Scope, limit: Limit, span: tuple[int, int]) -> Iterator[Amou
             yield at, account, endpoint, float(amount), ungauged > 0
         return
     calls = apply_filters(calls_between(api, first, end), filters).order_by("started_at")
-    calls = calls.annotate(amount=_amount_of_call(limit)).filter(amount__isnull=False)
+    calls = calls.annotate(amount=amount_of_call(limit)).filter(amount__isnull=False)
     unreported = ExpressionWrapper(Q(readings=None), BooleanField())
     yield from calls.values_list("started_at", "account", "endpoint", "amount", unreported)
 
 
-def _amount_of_call(limit: Limit) -> F | Value:
+def amount_of_call(limit: Limit) -> F | Value:
     return Value(1) if limit.counts == "calls" else F(limit.counts)
 
 
@@ -299,5 +299,5 @@ def _sliding_amounts(
     step = Floor(F("started_at") / (max(1, soon - start) / EXPIRY_STEPS))
     for account_id, endpoint_id, _, last_at, amount in calls.values_list(
         "account", "endpoint", step
-    ).annotate(Max("started_at"), amount=Sum(_amount_of_call(limit), default=0)):
+    ).annotate(Max("started_at"), amount=Sum(amount_of_call(limit), default=0)):
         yield last_at + limit.window_s, account_id, endpoint_id, amount

@@ -194,11 +194,12 @@ def pace_of(quota: QuotaState, level: Level, now: float) -> float:
     if level.used is None or not level.limit:
         return 0
     points = [(float(at + MINUTE), share * level.limit) for at, share in quota.peaks.items()]
-    if quota.first_use and not level.counted and quota.first_use[0] <= now - MINUTE / 2:
-        # The minute in which a window opens may hold the peak of the one before.
-        opened = quota.first_use[0]
-        points = [quota.first_use, *(point for point in points if point[0] >= opened + MINUTE)]
-    return latest_pace(points, level.used, now)
+    first = None if level.counted else quota.first_use
+    if level.counted and points and quota.count and quota.count.spent and quota.window_s:
+        first = quota.count.spent[0][0] - quota.window_s, 0  # where its window begins
+    if first:  # the minute in which a window opens may hold the peak of the one before
+        points = [first, *(point for point in points if point[0] >= first[0] + MINUTE)]
+    return latest_pace(points, level.used, level.limit, now)
 
 
 def peak_share(used: float | None, reported: float | None, size: float | None) -> float | None:

@@ -23,7 +23,7 @@ LENGTHS = {
     MONTH: "monthly",
 }
 QUOTAS = {5 * MINUTE: 4, QUARTER: 4, HOUR: 8, DAY: 24, MONTH: 8}  # of each kind
-TUNING_SEED, REPORTED_SEED = 0, 1000  # the first of each run of seeds
+TUNING_SEED, REPORTED_SEED = 0, 7000  # the first of each run of seeds
 UNUSED_SHARE = 0.01  # a window that is first read with more used was partly spent unseen
 HOLD_MINUTES = 2
 CHECK_S = 3
@@ -79,11 +79,10 @@ class Replay:
     def pace_at(self, seconds, used):
         count = bisect_left(self.read, seconds // MINUTE)
         points = [(n * MINUTE, self.wanted[n]) for n in self.read[:1]]
-        points = points if points and points[0][0] <= seconds - MINUTE / 2 else []
         points += [
             ((n + 1) * MINUTE, self.seen[n + 1]) for n in self.read[max(0, count - 3) : count]
         ]
-        return latest_pace(points, used, seconds)
+        return latest_pace(points, used, self.traffic.limit, seconds)
 
     def urgent_in(self, minute):
         """Returns when in that minute the pace alone first warns, in minutes, or None."""

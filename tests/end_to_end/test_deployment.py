@@ -64,6 +64,7 @@ def test_one_setting_makes_it_right_behind_nginx_with_tls(installation, tmp_path
     ("name", "value"),
     [
         ("QUOTAMARK_PUBLIC_URL", "https://example.test/quotas"),
+        ("QUOTAMARK_TIME_ZONE", "Europe"),
         ("QUOTAMARK_DATABASE_URL", "mysql://me:hunter2@127.0.0.1/a"),
         ("QUOTAMARK_DATABASE_URL", "postgres://me:hunter2/x@127.0.0.1/a"),
     ],

@@ -1,25 +1,30 @@
 """Near the limit, forecast to run out, and used up."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from functools import partial
+from math import inf
 
 from django.db.models import F
 from django.db.models.functions import Floor
 
 from dashboard.alerts.rules.finding import IMPORT, Clear, Finding, Holds, Key, RuleContext
 from dashboard.core.formatting import duration, number, percent
-from dashboard.core.grains import MINUTE, QUARTER
-from dashboard.models import Outcome, Rule
-from dashboard.quotas.forecast.pace import IMMINENT_S, is_imminent
+from dashboard.core.grains import HOUR, MINUTE, QUARTER
+from dashboard.models import Alert, Outcome, Rule
+from dashboard.quotas.forecast.pace import IMMINENT_S, LAST_CHANCE_S, is_imminent
+from dashboard.quotas.forecast.projection import IMMINENT_USED
 from dashboard.quotas.forecast.sentences import clock, forecast_range, outlook
 from dashboard.quotas.gauge import Gauge
-from dashboard.quotas.level import keeps_coming_near, near_minutes, pace_of
-from dashboard.quotas.limit_kinds import is_long
+from dashboard.quotas.level import NEAR_PEAKS, keeps_coming_near, near_minutes, pace_of
+from dashboard.quotas.limit_kinds import JITTER_S, is_long
+from dashboard.quotas.short_windows import is_near_in_a_row
+from dashboard.quotas.windows import windows_between
 from dashboard.usage.totals import apply_filters, usage_total
 
 RESET = Clear("The quota has reset.")
 LONGEST_CALL_S = 5 * MINUTE
+RECURRING_WINDOW_S = HOUR - MINUTE / 2  # a shorter window would warn and resolve too often
 
 
 def about_quotas(context: RuleContext) -> Iterator[tuple[Key, Finding]]:
@@ -53,10 +58,13 @@ class _QuotaRules:
             any((rule, self.subject) in self.context.alerts for rule in rules)
             or self.level.state in ("near", "exhausted")
             or max(self.level.share or 0, self.level.recent_peak or 0) >= self.thresholds.near_share
+            or self._is_running_away()
         )
 
     def findings(self) -> Iterator[tuple[Key, Finding]]:
-        long, used_up = not self.gauge.state.is_short, self._used_up()
+        near, used_up = self.context.firing(Rule.NEAR, self.subject), self._used_up()
+        # A window of unknown length looks short again as it ends, but its alert has its reset.
+        long = not self.gauge.state.is_short or bool(near and near.resets_at)
         for rule, found in (
             (Rule.USED_UP, used_up),
             (Rule.FORECAST, self._forecast()),
@@ -68,9 +76,31 @@ class _QuotaRules:
             if isinstance(found, Holds):
                 yield (rule, self.subject), found if alert or self._is_live() else None
             elif alert and alert.resets_at is not None and alert.resets_at <= self.context.now:
-                yield (rule, self.subject), RESET
+                yield (rule, self.subject), self._after_reset(alert, alert.resets_at)
             else:
                 yield (rule, self.subject), found
+
+    def _after_reset(self, alert: Alert, reset_at: float) -> Finding:
+        """Returns the finding for an alert whose window is over.
+
+        Under an hour it stays through the next window, which may well be drained too.
+        """
+        gauge, now = self.gauge, self.context.now
+        window_s = gauge.window_s or self._watched_s(reset_at)
+        waited = now >= reset_at + window_s + self.thresholds.keep_s
+        if alert.rule == Rule.USED_UP or window_s >= RECURRING_WINDOW_S or waited:
+            return RESET
+        return self.holds(
+            title=f"{name_of(gauge)} was at risk in a recent window",
+            detail=f"It reset for {whose(gauge)} at {clock(reset_at, now)} UTC."
+            " This alert stays open until a whole window passes without a warning.",
+            resets_at=reset_at,
+        )
+
+    def _watched_s(self, reset_at: float) -> float:
+        """Returns the longest that its windows were seen to last, from the one with that reset."""
+        windows = windows_between(self.gauge.api, reset_at - JITTER_S, None, self.gauge.ids)
+        return max((one.reset - one.highest_at for _, one in windows), default=inf)
 
     def _is_live(self) -> bool:
         """Whether the last word on it came from live traffic, and not from an import."""
@@ -129,6 +159,8 @@ class _QuotaRules:
         if firing and self._is_empty():
             return self._with_figures("has run out")
         if share is None or share < self.thresholds.near_share:
+            if self._is_running_away():
+                return replace(self._with_figures("is about to run out"), urgent=True)
             return None if self.level.state == "exhausted" else self._has_room()
         # A busy day that will last is the false alarm that the forecast is there to avoid.
         lasts = forecast is not None and forecast.verdict == "will_last"
@@ -139,6 +171,13 @@ class _QuotaRules:
         # A threshold that an admin chose must not be lost to a reset that comes during the hold.
         resets_soon = found.resets_at and found.resets_at - self.context.now <= IMMINENT_S
         return found if self.thresholds.near_is_chosen and resets_soon else self._held(found)
+
+    def _is_running_away(self) -> bool:
+        """Returns whether a quota with no forecast, as one that slides, has only seconds left."""
+        state, level = self.gauge.state, self.level
+        if level.forecast or state.is_short or (level.share or 0) < IMMINENT_USED:
+            return False
+        return 0 < (level.remaining or 0) < pace_of(state, level, self.context.now) * LAST_CHANCE_S
 
     def _held(self, found: Holds) -> Holds:
         """Returns the finding with its hold, or as urgent if there is no time for one."""
@@ -175,7 +214,7 @@ class _QuotaRules:
         if not shares:
             words = f"Its peak has stayed under {percent(self.thresholds.near_share)}"
             return self._has_room() and Clear(f"{words} for {duration(back_s)}.")
-        if not self.context.firing(Rule.NEAR, self.subject):
+        if not (self.context.firing(Rule.NEAR, self.subject) or self._is_near_in_a_row(shares)):
             chosen = self.thresholds.near_is_chosen
             if not (chosen or self.level.keeps_coming_near):
                 return None
@@ -190,6 +229,16 @@ class _QuotaRules:
             detail=f"In the last {duration(back_s)}, {whose(gauge)} used up to"
             f" {percent(max(shares.values()))} of {number(self.level.limit)} {gauge.unit}.",
         )
+
+    def _is_near_in_a_row(self, minutes: Iterable[int]) -> bool:
+        """Returns whether windows under a minute have just come near it, one after another."""
+        gauge, context = self.gauge, self.context
+        window_s, since = gauge.window_s or gauge.state.open_s, context.now - MINUTE
+        if not 0 < window_s < MINUTE or max(minutes) + MINUTE < since:
+            return False
+        calls = context.live_calls(since - NEAR_PEAKS * window_s, context.now)
+        own = apply_filters(calls, gauge.calls_under(context.dimensions))
+        return is_near_in_a_row(gauge, own, window_s)
 
     def _has_room(self) -> Clear | None:
         """A reading that has run out with no word of a reset says nothing of now."""

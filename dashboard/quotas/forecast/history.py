@@ -3,7 +3,9 @@
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
+from zoneinfo import ZoneInfo
 
+from django.conf import settings
 from django.db.models import Q
 
 from collector.limit import Limit
@@ -12,7 +14,7 @@ from dashboard.core.grains import DAY, HOUR, MINUTE, QUARTER, floor_to
 from dashboard.core.period import Span, find_gaps, overlapping
 from dashboard.models import Api, Coverage, QuotaPeak, Window
 from dashboard.quotas.forecast.projection import Forecast, can_forecast, forecast
-from dashboard.quotas.forecast.usual import HISTORY_DAYS, WEEK_DAYS
+from dashboard.quotas.forecast.usual import HISTORY_DAYS, WEEK_DAYS, days_back_s
 from dashboard.quotas.forecast.window_use import WindowUse, grain_of, window_use
 from dashboard.quotas.level import Level, QuotaState, level_at, pace_of
 from dashboard.quotas.limit_kinds import JITTER_S
@@ -30,6 +32,7 @@ class _Counter(NamedTuple):
     limit: float
     window_s: int
     grain: int  # of its stored peaks
+    zone: ZoneInfo  # whose clocks its traffic keeps
     about: int  # the quarter-hour in which its window opened
     clock_windows: tuple[Span, ...] | None  # the earlier ones; None: its readings tell them
 
@@ -45,6 +48,7 @@ def forecasts_of(
     wanted: dict[_Counter, tuple[Span, QuotaState, Level]] = {}
     for state, limit in quotas:
         level = level_at(state, now, collecting=True)
+        zone = settings.TRAFFIC_ZONE or ZoneInfo(limit.zone if limit else "UTC")
         limit = (
             limit
             if state.counts_calls and (level.counted or not (limit and limit.sliding))
@@ -61,8 +65,9 @@ def forecasts_of(
                 limit=level.limit,
                 window_s=window_s,
                 grain=max(grain_of(window_s), counting_grain(limit) if limit else MINUTE),
+                zone=zone,
                 about=floor_to(span[0], QUARTER),
-                clock_windows=_clock_windows(limit, span[0]) if limit else by_readings,
+                clock_windows=_clock_windows(limit, span[0], zone) if limit else by_readings,
             )
             wanted[counter] = span, state, level
     if not wanted:
@@ -76,8 +81,9 @@ def forecasts_of(
         first = None if state.opened_at else state.first_use
         window = _window_use(counter, span, peaks[counter], covered, now, first)
         before = [one for one in earlier[counter] if one.reset_at <= window.start + JITTER_S]
+        pace = pace_of(state, level, now)
         forecasts[counter.series_ids] = forecast(
-            window, before, used=level.used, now=now, pace=pace_of(state, level, now)
+            window, before, used=level.used, now=now, pace=pace, zone=counter.zone
         )
     return forecasts
 
@@ -96,10 +102,10 @@ def _open_window(state: QuotaState, level: Level, limit: Limit | None, now: floa
     return (start, level.reset_at) if can_forecast(shape, level.reset_at - start) else None
 
 
-def _clock_windows(limit: Limit, before: float) -> tuple[Span, ...]:
+def _clock_windows(limit: Limit, before: float, zone: ZoneInfo) -> tuple[Span, ...]:
     """Returns the earlier windows of a limit that resets by the clock."""
     if limit.window_s < DAY:
-        times = [before - days * DAY for days in reversed(DAYS_COMPARED)]
+        times = [before - days_back_s(before, days, zone) for days in DAYS_COMPARED]
     else:
         times = [before - days * DAY + HOUR for days in range(HISTORY_DAYS + 1, 0, -1)]
     windows = {window_at(limit, at) for at in times}
@@ -152,10 +158,11 @@ def _compared(counter: _Counter, spans: Iterable[Span]) -> list[Span]:
     if counter.window_s > DAY + HOUR:
         return list(spans)
     start, end = counter.about, counter.about + QUARTER + counter.window_s
+    backs = [days_back_s(start, days, counter.zone) for days in DAYS_COMPARED]
     return [
         (first, last)
         for first, last in spans
-        if any(first < end - days * DAY and last > start - days * DAY for days in DAYS_COMPARED)
+        if any(first < end - back_s and last > start - back_s for back_s in backs)
     ]
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
+from datetime import UTC, tzinfo
 from itertools import pairwise
 from math import exp, sqrt
 from operator import attrgetter
@@ -90,11 +91,17 @@ def pace_decides(limit: float, used: float, pace: float, reset_in_s: float) -> b
 
 
 def forecast(
-    window: WindowUse, earlier: Iterable[WindowUse], *, used: float, now: float, pace: float = 0
+    window: WindowUse,
+    earlier: Iterable[WindowUse],
+    *,
+    used: float,
+    now: float,
+    pace: float = 0,
+    zone: tzinfo = UTC,
 ) -> Forecast:
     """Returns the forecast for `window`, whose latest use and pace are `used` and `pace`.
 
-    `earlier` are the windows that have reset.
+    `earlier` are the windows that have reset, and `zone` has the clocks that the traffic keeps.
     """
     window_s = window.reset_at - window.start
     if window.limit <= 0 or not window.start < now < window.reset_at:
@@ -113,7 +120,7 @@ def forecast(
         return TOO_LITTLE_DATA
     window = window.ending_with(seen, used)
     windows = [*sorted(earlier, key=attrgetter("start")), window]
-    more, known = _still_to_come(windows, seen, min(recent_s, elapsed))
+    more, known = _still_to_come(windows, seen, min(recent_s, elapsed), zone)
     if known < MIN_KNOWN and (
         window.readings < MIN_READINGS or elapsed < MIN_ELAPSED * min(window_s, DAY)
     ):
@@ -142,7 +149,7 @@ def _projected(
 
 
 def _still_to_come(
-    windows: Sequence[WindowUse], now: float, recent_s: float
+    windows: Sequence[WindowUse], now: float, recent_s: float, zone: tzinfo
 ) -> tuple[list[tuple[float, float]], float]:
     """Running totals up to the reset, and the share of that time that earlier days have seen.
 
@@ -152,10 +159,11 @@ def _still_to_come(
     window_s, used = window.reset_at - window.start, window.used_at(now)
     paces = _recent_paces(window, now, recent_s)
     pace = _own_pace(window, now, median(paces))
-    ahead, known = usual_ahead(windows, now, window.reset_at, pace)
+    ahead, known = usual_ahead(windows, now, window.reset_at, pace, zone)
 
     since = max(window.times[0], now - DAY)
-    before, so_far = usual_use(windows, [since, max(since, now - recent_s), now], 0, pace).totals
+    edges = [since, max(since, now - recent_s), now]
+    before, so_far = usual_use(windows, edges, 0, pace, zone).totals
     prior = LEVEL_PRIOR * window.limit * min(1, DAY / window_s)
     level = min(LEVEL_MAX, (used - window.used_at(since) + prior) / (so_far + prior))
     surge = max(0, min(paces) - SURGE_OVER * (so_far - before) / recent_s)

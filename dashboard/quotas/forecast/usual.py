@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from datetime import datetime, timedelta, tzinfo
 from itertools import accumulate, pairwise
 from math import ceil
 
@@ -21,14 +22,19 @@ class Usual:
     known: float  # the share of that time that some earlier day has seen
 
 
+def days_back_s(at: float, days: int, zone: tzinfo) -> int:
+    """Returns how long before `at` the clocks of a zone showed the same time, so many days ago."""
+    return round(at - (datetime.fromtimestamp(at, zone) - timedelta(days)).timestamp())
+
+
 def usual_ahead(
-    windows: Sequence[WindowUse], now: float, until: float, pace: float
+    windows: Sequence[WindowUse], now: float, until: float, pace: float, zone: tzinfo
 ) -> tuple[list[tuple[float, float]], float]:
     """Times from now on with the usual use up to each, and how much of that time was ever seen."""
     days = ceil((until - now) / DAY)
     span, slots = (until - now, SLOTS) if days == 1 else (DAY, SLOTS_A_DAY)
     edges = [now + span * (slot / slots) for slot in range(slots + 1)]
-    week = [usual_use(windows, edges, day, pace) for day in range(min(days, WEEK_DAYS))]
+    week = [usual_use(windows, edges, day, pace, zone) for day in range(min(days, WEEK_DAYS))]
     totals = [(now, 0.0)]
     for day in range(days):
         base = totals[-1][1]
@@ -42,14 +48,15 @@ def usual_ahead(
 
 
 def usual_use(
-    windows: Sequence[WindowUse], edges: Sequence[float], ahead: int, pace: float
+    windows: Sequence[WindowUse], edges: Sequence[float], ahead: int, pace: float, zone: tzinfo
 ) -> Usual:
     """For the times `edges`, moved `ahead` days on. `pace` stands in where no day was seen."""
     weights, days = [], []
     for back in range(1, HISTORY_DAYS + 1):
         same_weekday = (back + ahead) % WEEK_DAYS == 0
         if same_weekday or back <= WEEK_DAYS:
-            day = spent_between(windows, [at - back * DAY for at in edges])
+            back_s = days_back_s((edges[0] + edges[-1]) / 2, back, zone)
+            day = spent_between(windows, [at - back_s for at in edges])
             if any(slot.known_s for slot in day):
                 weights.append(SAME_WEEKDAY_WEIGHT if same_weekday else 1)
                 days.append(day)

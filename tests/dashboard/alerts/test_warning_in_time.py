@@ -1,9 +1,14 @@
 """A quota that is being drained is told of before its first refusal, with the default rules."""
 
+from itertools import groupby
+
 import pytest
 
+from dashboard.alerts.jobs import CHECK_EVERY_S
+from dashboard.core.grains import ceil_to
 from dashboard.models import Alert, Coverage, Thresholds
 from dashboard.quotas.forecast.sentences import outlook
+from dashboard.recording.recorder import record_calls
 from tests.support.alerts import DAY, HOUR, MINUTE, add_channel, check, firing, queued, send, told
 from tests.support.recording import T0, add_api, call, declare, gauges, quota_headers, record
 
@@ -93,9 +98,59 @@ def test_an_alert_does_not_say_both_that_it_runs_out_and_that_it_lasts(api):
     assert [title.endswith("may still run out") for title in said] == [True]
 
 
-@pytest.mark.parametrize(("window_s", "used"), [(60, 60), (300, 51)])
+@pytest.mark.parametrize(("window_s", "used"), [(40, 50), (60, 60), (300, 51)])
 def test_a_chosen_threshold_applies_to_one_peak_just_before_a_reset(api, window_s, used):
     Thresholds.objects.create(api=api, near_percent=50)
     send(api, window_s - 30, headers=headers(100, used, window_s, window_s))
     check(window_s - 29, window_s - 19)
     assert told() == ["warning"]
+
+
+COUNTED = {"by the clock": {"reset_time": "00:00"}, "sliding": {}}
+
+
+@pytest.mark.parametrize("source", ["stated", *COUNTED])
+@pytest.mark.parametrize("start_s", [5, 100])
+def test_a_runaway_that_empties_a_quota_within_a_minute_is_told_of(api, start_s, source):
+    if counted := source in COUNTED:
+        declare(api, 100, "5 minutes", **COUNTED[source])
+    times = [*range(0, start_s, 20), *(start_s + n / 2 for n in range(100))][:99]
+    for tick, some in groupby(enumerate(times, 1), lambda one: ceil_to(one[1], CHECK_EVERY_S)):
+        said = {at: {} if counted else headers(100, used, 300, 300) for used, at in some}
+        record_calls(api.pk, [call(api, headers=said[at], at=T0 + at) for at in said], T0 + tick)
+        if tick < times[-1]:
+            check(tick)
+    assert told() == ["warning"]
+
+
+@pytest.mark.parametrize("source", ["stated", "no window stated", *COUNTED])
+@pytest.mark.parametrize(("marks", "warns"), [("NNN", True), ("NN.N", False), ("N N N", False)])
+def test_three_windows_of_seconds_in_a_row_warn(api, source, marks, warns):
+    """N reaches 80%, a dot stays under it, and a space has no call."""
+    if counted := source in COUNTED:
+        declare(api, 10, "10 seconds", **COUNTED[source])
+    for n, mark in enumerate(marks):
+        calls = []
+        for used in range(1, {"N": 9, ".": 8, " ": 1}[mark]):
+            said = {} if counted else headers(10, used, 10 * n + 10, source == "stated" and 10)
+            calls.append(call(api, headers=said, at=T0 + 11 * n + used / 10))
+        record_calls(api.pk, calls, T0 + 11 * n + 1)
+        check(11 * n + 1)
+    assert firing() == ["near"] * warns
+
+
+@pytest.mark.parametrize(("minutes", "stated"), [(5, False), (59, True)])
+def test_a_quota_that_drains_in_every_window_is_one_alert(api, minutes, stated):
+    window_s = minutes * MINUTE
+    for n, uses in enumerate([(1, 5, 50, 90, 100)] * 2 + [(1, 2, 3, 4, 5)] * 3):
+        for fifth, used in enumerate(uses):
+            at = (n + fifth / 5) * window_s + 1
+            send(api, at, headers=headers(100, used, (n + 1) * window_s, stated and window_s))
+            check(at + 1, at + 12)
+        check((n + 1) * window_s + 0.5)
+        if n == 2:
+            assert told() == ["warning"]
+            assert {alert.title.partition(" was ")[2] for alert in Alert.objects.all()} == {
+                "at risk in a recent window"
+            }
+    assert told() == ["warning", "resolved"]

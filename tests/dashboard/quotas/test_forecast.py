@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from dashboard.core.grains import DAY, HOUR, MINUTE
 from dashboard.quotas.forecast.projection import can_forecast, forecast
 from dashboard.quotas.forecast.window_use import grain_of, window_use
-from tests.bench.backtest import REPORTED_SEED, score, score_quota
+from tests.bench.backtest import TUNING_SEED, score, score_quota
 from tests.bench.traffic import KINDS
 
 START = 1803895200
@@ -191,7 +191,7 @@ def test_any_readings_give_lines_in_order(window_s, offset, elapsed, used, peaks
 
 def test_it_beats_a_plain_threshold_on_a_part_of_the_backtest():
     outcomes = [
-        one for kind in KINDS for n in range(4) for one in score_quota(kind, DAY, REPORTED_SEED + n)
+        one for kind in KINDS for n in range(4) for one in score_quota(kind, DAY, TUNING_SEED + n)
     ]
     ours, plain = score(outcomes, "forecast"), score(outcomes, "threshold")
     assert ours.warned >= 0.9

@@ -1,4 +1,5 @@
-from datetime import UTC
+from datetime import UTC, datetime, timedelta
+from zoneinfo import ZoneInfo
 
 import pytest
 from msgspec.structs import replace
@@ -12,7 +13,7 @@ from dashboard.quotas.forecast.sentences import outlook
 from dashboard.quotas.gauge import gauges_of
 from dashboard.quotas.history import peak_series
 from tests.support.incidents import GRAPHQL, accepted, monday_refused, plain, spending
-from tests.support.recording import T0, add_api, gauges, quota_headers, record
+from tests.support.recording import T0, add_api, call, declare, gauges, quota_headers, record
 
 pytestmark = pytest.mark.django_db
 
@@ -149,3 +150,26 @@ def test_a_counted_quotas_chart_marks_only_its_own_refusals():
     gauge = next(gauge for gauge in gauges(api, T0 + 1000) if gauge.quota == "daily calls")
     bars = peak_series(gauge, make_period(T0, T0 + 1800, UTC, 900))
     assert [bar.refused for bar in bars] == [0, 1]
+
+
+@pytest.mark.parametrize("day", ["2027-03-15", "2027-11-08"], ids=["spring", "autumn"])
+@pytest.mark.parametrize("quota", ["reported hour", "counted day"])
+def test_the_usual_day_keeps_its_local_time_after_the_clocks_change(settings, day, quota):
+    zone, api = ZoneInfo("America/New_York"), add_api()
+    nine = datetime.fromisoformat(f"{day} 09:00").replace(tzinfo=zone)
+    now = nine.timestamp() + 5 * 60
+    Coverage.objects.create(api=api, sender="test", start=now - 9 * DAY, end=now)
+    if counted := quota == "counted day":
+        declare(api, 100, "day", now, reset_time="00:00", zone=zone.key)
+    else:
+        settings.TRAFFIC_ZONE = zone
+    calls = []
+    for back in range(7, -1, -1):  # a job makes 60 calls at 09:30, and today 50 came before it
+        start = (nine - timedelta(back)).timestamp()
+        for used, at in enumerate([0, *[1800] * 60] if back else [0] * 50, 1):
+            said = quota_headers("100;w=3600", 100 - used, start + 3600)
+            calls.append(call(api, headers={} if counted else said, at=start + at + used / 100))
+    record(api, *calls, now=now)
+    forecast = gauges(api, now)[0].level.forecast
+    assert forecast.from_history
+    assert 0 < forecast.runs_out_at - nine.timestamp() < 75 * 60
