@@ -13,6 +13,7 @@ MODULES = (
     "streams",
     "hook",
     "recorder",
+    "two_recorders",
     "pages",
     "freshness",
     "disk",

@@ -54,7 +54,7 @@ def gaps_in_chart(page, slug):
 
 def _connect(installation):
     if url := installation.env["QUOTAMARK_DATABASE_URL"]:
-        return psycopg.connect(url, autocommit=True)
+        return psycopg.connect(url, autocommit=True, target_session_attrs="primary")
     path = installation.data_dir / "quotamark.sqlite3"
     return sqlite3.connect(path, timeout=60, isolation_level=None)
 

@@ -8,6 +8,8 @@ import uuid
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
+import psycopg
+
 from tests.support.wire import free_port
 
 NETWORK = "192.0.2"  # it exists only inside the namespaces, which have no way out
@@ -21,7 +23,10 @@ def run(*words, **options):
 
 
 class Cluster:
-    def __init__(self, host="127.0.0.1"):
+    """A server, or with `primary` a streaming standby of that one."""
+
+    def __init__(self, host="127.0.0.1", primary=None):
+        self._primary = primary
         self.port = free_port(host)
         self.url = f"postgres://postgres@{host}:{self.port}/postgres"
         self._options = f"-h {host} -p {self.port} -k ''"
@@ -30,8 +35,12 @@ class Cluster:
     def __enter__(self):
         self._folder = Path(tempfile.mkdtemp())  # the postgres user cannot reach tmp_path
         shutil.chown(self._folder, "postgres")
-        self._run("initdb", "--no-sync", "--encoding=UTF8", "--auth=trust")
-        (self._folder / "data/pg_hba.conf").write_text("host all all samenet trust\n")
+        if self._primary:
+            self._run("pg_basebackup", "-d", self._primary.url, "-R", "-c", "fast", "--no-sync")
+        else:
+            self._run("initdb", "--no-sync", "--encoding=UTF8", "--auth=trust")
+            rules = "host all all samenet trust\nhost replication all samenet trust\n"
+            (self._folder / "data/pg_hba.conf").write_text(rules)
         self.start()
         return self
 
@@ -45,6 +54,15 @@ class Cluster:
 
     def crash(self):
         self._run("pg_ctl", "stop", "-m", "immediate")
+
+    def promote(self):
+        self._run("pg_ctl", "promote")
+
+    def execute(self, *statements):
+        """Returns the rows of the last."""
+        with psycopg.connect(self.url, autocommit=True) as connection:
+            *_, cursor = map(connection.execute, statements)
+            return cursor.fetchall() if cursor.description else None
 
     def _run(self, program, *words):
         run(self._programs / program, "-D", "data", *words, user="postgres", cwd=self._folder)
