@@ -86,7 +86,7 @@ class _QuotaRules:
         Under an hour it stays through the next window, which may well be drained too.
         """
         gauge, now = self.gauge, self.context.now
-        window_s = gauge.window_s or self._watched_s(reset_at)
+        window_s = self._window_s(reset_at - JITTER_S)
         waited = now >= reset_at + window_s + self.thresholds.keep_s
         if alert.rule == Rule.USED_UP or window_s >= RECURRING_WINDOW_S or waited:
             return RESET
@@ -97,9 +97,11 @@ class _QuotaRules:
             resets_at=reset_at,
         )
 
-    def _watched_s(self, reset_at: float) -> float:
-        """Returns the longest that its windows were seen to last, from the one with that reset."""
-        windows = windows_between(self.gauge.api, reset_at - JITTER_S, None, self.gauge.ids)
+    def _window_s(self, since: float) -> float:
+        """Returns its window's length, or else the longest that one was seen open since then."""
+        if self.gauge.window_s:
+            return self.gauge.window_s
+        windows = windows_between(self.gauge.api, since, None, self.gauge.ids)
         return max((one.reset - one.highest_at for _, one in windows), default=inf)
 
     def _is_live(self) -> bool:
@@ -233,8 +235,8 @@ class _QuotaRules:
     def _is_near_in_a_row(self, minutes: Iterable[int]) -> bool:
         """Returns whether windows under a minute have just come near it, one after another."""
         gauge, context = self.gauge, self.context
-        window_s, since = gauge.window_s or gauge.state.open_s, context.now - MINUTE
-        if not 0 < window_s < MINUTE or max(minutes) + MINUTE < since:
+        since = context.now - MINUTE
+        if max(minutes) + MINUTE < since or not 0 < (window_s := self._window_s(since)) < MINUTE:
             return False
         calls = context.live_calls(since - NEAR_PEAKS * window_s, context.now)
         own = apply_filters(calls, gauge.calls_under(context.dimensions))
