@@ -7,7 +7,6 @@ is read on from where it was left, and one that was truncated is a new file.
 import hashlib
 import os
 import re
-import time
 from collections.abc import Iterator
 from contextlib import suppress
 from itertools import islice
@@ -35,7 +34,7 @@ class _Position(msgspec.Struct):
 
 
 class _State(msgspec.Struct):
-    since: float  # files that were rotated before the log was first followed are left alone
+    since: float  # files that are older than the log was when first followed are left alone
     positions: dict[str, _Position] = {}  # by the hash of the first line
 
 
@@ -44,6 +43,7 @@ class LogTail:
 
     def __init__(self, path: Path, state_file: Path, installation_key: bytes) -> None:
         self.skipped = Skipped("line", "lines")
+        self.is_unreadable = False  # whether all the lines that came last were invalid
         self._path, self._state_file, self._key = path, state_file, installation_key
         self._identities: dict[str, Identities] = {}  # of the files that have grown in this run
         self._missing: set[str] = set()  # the files that the last round did not find
@@ -53,7 +53,7 @@ class LogTail:
             FileNotFoundError,
             msgspec.DecodeError,
         ):  # identities keep lines from counting twice
-            self._state = _State(since=time.time())
+            self._state = _State(since=path.stat().st_mtime)
             self._save()
 
     def new_lines(self) -> Iterator[list[Arrival]]:
@@ -103,7 +103,9 @@ class LogTail:
                 return
             if lines:
                 identities = self._identities.get(name) or self._recount(file, name, position)
-                entries = read_log(lines, self.skipped, position.lines + 1)
+                not_calls = self.skipped.not_calls
+                entries = list(read_log(lines, self.skipped, position.lines + 1))
+                self.is_unreadable = not entries and self.skipped.not_calls == not_calls
                 yield [Arrival(seen, identity=identities.next_for(text)) for seen, text in entries]
                 position.offset, position.lines = offset, position.lines + len(lines)
             if len(lines) < LINES_AT_ONCE:

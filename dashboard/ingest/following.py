@@ -48,6 +48,7 @@ class Follower:
         self._key, self._stopping, self._store = published.installation_key, stopping, IngestStore()
         self._own = OwnAddress(published, urlsplit(public_url()).netloc, settings.PROXY_PORT)
         self._tail = LogTail(path, position_file(path), self._key)
+        self._slugs: set[str] = set()  # of the APIs that the log has had calls to
         self._latest = Batch(
             sender=f"log-{uuid.uuid4().hex}", number=-1, start=0, end=0, covered=()
         )
@@ -58,8 +59,11 @@ class Follower:
         with closing(self._tail), closing(self._store):
             while not self._stopping.is_set():
                 began_at = time.time()
-                if all(map(self._record, self._tail.new_lines())) and self._latest.covered:
-                    self._record([], until=began_at)
+                if all(map(self._record, self._tail.new_lines())):
+                    if self._tail.is_unreadable:  # so the time until the next call is a gap
+                        self._latest = replace(self._latest, end=0)
+                    elif self._latest.end:
+                        self._record([], until=began_at)
                 if self._stopping.wait(POLL_S) or (skipped.invalid and began_at >= report_at):
                     for sentence in skipped.describe_invalid():
                         log.warning(sentence)
@@ -97,7 +101,8 @@ class Follower:
         """Returns a batch that covers the log's APIs from where the last one ended."""
         latest, times = self._latest, [call.started_at for call in calls]
         start = latest.end or min(times, default=0)
-        covered = tuple(sorted({*latest.covered, *(call.api for call in calls)}))
+        self._slugs.update(call.api for call in calls)
+        covered = tuple(sorted(self._slugs)) if start else ()
         end = max(start, until, *times)
         return replace(
             latest, number=latest.number + 1, start=start, end=end, covered=covered, calls=calls

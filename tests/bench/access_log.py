@@ -14,9 +14,9 @@ from collector.settings import WatchedApi
 from collector.sources.access_log import read_log, read_logged_call, split_lines
 from collector.sources.entries import Identities, Skipped, open_content
 from tests.bench.har_import import run_import
-from tests.bench.recorder import PROXY_RATE
+from tests.bench.recorder import PROXY_RATE, START
 from tests.bench.table import Row, print_table
-from tests.bench.workload import END, Traffic, pin
+from tests.bench.workload import Traffic, pin
 from tests.support.access_logs import nginx_line
 
 LINES = 500_000
@@ -73,7 +73,7 @@ def read(path):
 
 def write_log(path, lines):
     with gzip.open(path, "wb", compresslevel=1) as file:
-        for _, calls in Traffic(lines, END - lines // LINES_A_SECOND, END).slots():
+        for _, calls in Traffic(lines, START, START + lines // LINES_A_SECOND).slots():
             file.writelines(map(_line, calls))
     return path
 

@@ -1,9 +1,11 @@
 import gzip
 import io
+import os
 import re
 import shutil
 import signal
 import sqlite3
+import threading
 import time
 from contextlib import closing
 from itertools import islice
@@ -15,13 +17,14 @@ from collector.sources import log_tail
 from collector.sources.access_log import MAX_LINE_BYTES
 from collector.sources.entries import FileError
 from collector.sources.log_tail import LogTail
-from dashboard.models import Account, Api, FailedCall, StoredCall
+from dashboard.ingest.following import Follower
+from dashboard.models import Account, Api, Coverage, FailedCall, StoredCall
 from dashboard.recording.importer import check_file, record_file, summary
 from tests.docs.manual import block
 from tests.support.access_logs import ENVOY_FORMAT, NGINX_FORMAT, envoy_line, nginx_line
 from tests.support.installation import eventually
 from tests.support.nginx import running_nginx
-from tests.support.recording import T0, calls_by, entry, har, levels, quota_headers
+from tests.support.recording import T0, add_api, calls_by, entry, har, levels, quota_headers
 from tests.support.wire import free_port
 
 LINES = [nginx_line(T0 + n) for n in range(9)]
@@ -159,8 +162,9 @@ class Followed:
 def followed(request, tmp_path, monkeypatch):
     monkeypatch.setattr(log_tail, "LINES_AT_ONCE", 2)
     (tmp_path / "a.log.7").write_bytes(LINES[8])  # rotated before it was first followed
+    os.utime(tmp_path / "a.log.7", (1, 1))
+    (tmp_path / "a.log").touch()
     made = Followed(tmp_path, request.param)
-    time.sleep(0.02)  # a file's time of change is coarse
     yield made
     made.tail.close()
 
@@ -179,7 +183,7 @@ def test_lines_written_just_before_a_rotation_are_not_lost(followed, how):
     log, rotated = followed.log, followed.log.with_name("a.log-20270301")
     followed.write(LINES[0])
     assert followed.read() == [0]
-    followed.write(LINES[1])
+    followed.write(LINES[1], LINES[1], LINES[0])
     if how == "rename":
         log.rename(rotated)
     elif how == "copytruncate":
@@ -190,7 +194,7 @@ def test_lines_written_just_before_a_rotation_are_not_lost(followed, how):
         log.unlink()
     followed.write(*LINES[2:6])  # so that the new file is longer than the old one was
     followed.write(LINES[7], to="-other")
-    assert (followed.read(), followed.read()) == ([1, 2, 3, 4, 5], [])
+    assert (followed.read(), followed.read()) == ([1, 1, 0, 2, 3, 4, 5], [])
 
 
 def test_a_group_that_was_not_recorded_comes_again_with_the_same_identities(tmp_path):
@@ -294,3 +298,25 @@ def test_both_formats_log_the_same_response_headers_under_their_own_names():
     envoy = re.findall(r'([\w-]+): "%RESP\((.+)\)%"', ENVOY_FORMAT.read_text())
     assert [(name, variable.replace("_", "-").upper()) for name, variable in nginx] == envoy
     assert all(name.upper() == header for name, header in envoy)
+
+
+@pytest.mark.django_db(transaction=True)
+@pytest.mark.parametrize(
+    ("line", "is_covered"),
+    [(nginx_line(T0, upstream_status=""), True), (COMBINED, False)],
+    ids=["no call", "invalid"],
+)
+def test_a_quiet_log_is_no_gap_but_one_in_another_format_is(tmp_path, settings, line, is_covered):
+    class ThreeRounds(threading.Event):
+        def wait(self, _):
+            written_at.append(time.time())
+            with (tmp_path / "a.log").open("ab") as file:
+                file.write(line)
+            if len(written_at) == 3:
+                self.set()
+
+    settings.DATA_DIR, written_at = tmp_path, []
+    add_api("github", "https://api.github.com")
+    (tmp_path / "a.log").write_bytes(nginx_line(time.time() - 60))
+    Follower(tmp_path / "a.log", ThreeRounds()).run()
+    assert (Coverage.objects.get().end > written_at[0]) == is_covered
