@@ -18,7 +18,7 @@ from dashboard.incidents.evidence import due_incidents, gather_evidence, mark_ev
 from dashboard.incidents.grouping import close_silent_incidents, derive_incidents
 from dashboard.models import Api, DirtyRange, Incident, MinuteTotal, Quota, Series, Total
 from dashboard.quotas.counts import derive_peaks
-from dashboard.quotas.falls import MARGIN_S, derive_falls
+from dashboard.quotas.falls import MARGIN_S, derive_falls, is_filling
 from dashboard.quotas.gauge import read_gauges
 from dashboard.quotas.identity import Scope, identify
 from dashboard.quotas.joining import join_credentials
@@ -114,6 +114,8 @@ def _turn(api_id: int, now: float, pace: _Pace | None) -> None:
             continue
         began = time.monotonic()
         for alike, last in list(_next_ranges(api, ranges, stage, now)):
+            if stage == DirtyRange.Stage.LEDGER and pace and is_filling(api, alike[0].start, now):
+                continue
             ranges += _derive_slice(dimensions, alike, last, now)
         if stage == DirtyRange.Stage.LEDGER and pace:
             pace.ledger_at = time.monotonic() + LEDGER_PAUSE * (time.monotonic() - began)

@@ -1,17 +1,18 @@
 """Reads calls for `measuring`, and stores what it finds, so that the ledger outlives the calls."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator
-from typing import Any
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from math import ceil
+from operator import itemgetter
 
-from django.db.models import Max, QuerySet, Sum
+from django.db.models import Max, Q, QuerySet, Sum
 from msgspec.structs import astuple
 
 from collector.providers import GENERAL
 from dashboard.catalog.dimensions import Dimensions
 from dashboard.core.bulk import replace_buckets
 from dashboard.core.grains import DAY, HOUR, MINUTE, floor_to
-from dashboard.models import Api, Outcome, QuotaFall, QuotaPeak
+from dashboard.models import Api, MinuteTotal, Outcome, QuotaFall, QuotaPeak, Series, StoredCall
 from dashboard.quotas.gauge import Gauge
 from dashboard.quotas.measuring import Basis, CallSample, Fall, Falls, measure
 from dashboard.usage.calls import USUAL, kept_spans, unpack, usual_cost
@@ -19,7 +20,10 @@ from dashboard.usage.totals import calls_between
 
 MARGIN_S = 10  # calls that begin this close together may have reached the API in either order
 MAX_CALLS = 100_000  # measured at once
+BUSY_CALLS = 1000  # a minute with more is not measured again each time that it grows
 LONGEST_WINDOW_S = 32 * DAY
+RECENT_S = 10 * MINUTE  # where most earlier readings are found
+TERMS_A_QUERY = 500
 
 _FIELDS = ("started_at", "headers_ms", "client", "endpoint", "outcome", "status", "source")
 _REFUSED = Outcome.REFUSED.value
@@ -33,15 +37,21 @@ def falls_between(
     gauges = [gauge for gauge in gauges if gauge.reading]
     if not gauges:
         return {}
-    rows = _calls(api, start - MARGIN_S, end + MARGIN_S)
-    if rows[MAX_CALLS:].exists():
+    first = start - MARGIN_S
+    near = calls_between(api, first, end + MARGIN_S).exclude(readings=None)
+    if near[MAX_CALLS:].exists():
         return None
-    samples = _samples(api, gauges, rows)
+    reporters = _Reporters(gauges, near)
+    samples = _samples(api, gauges, near.filter(reporters.of(gauges)))
     unpreceded = [one for one, own in samples.items() if own[0].started_at >= start]
-    for minute, those in _last_minutes_read(api, unpreceded, start - MARGIN_S).items():
-        rows = _calls(api, minute, min(minute + MINUTE, start - MARGIN_S))
-        for gauge, earlier in _samples(api, those, rows).items():
-            samples[gauge] += earlier
+    minutes = _last_minutes_read(api, unpreceded, first)
+    terms = [
+        Q(api=api, started_at__gte=at, started_at__lt=min(at + MINUTE, first)) & reporters.of(those)
+        for at, those in _grouped(minutes).items()
+    ]
+    for condition in _any_of(terms):
+        for gauge, earlier in _samples(api, minutes, StoredCall.objects.filter(condition)).items():
+            samples[gauge] += (s for s in earlier if 0 <= s.started_at - minutes[gauge] < MINUTE)
     return {
         gauge: [
             fall
@@ -53,33 +63,47 @@ def falls_between(
     }
 
 
-def _calls(api: Api, start: float, end: float) -> QuerySet[Any, Any]:
-    """Returns those with readings, the last first."""
-    calls = calls_between(api, start, end).exclude(readings=None).order_by("-started_at")
-    return calls.values_list(*_FIELDS, "readings")
+class _Reporters:
+    """Tells which calls can have reported some gauges, so that the database skips the others."""
+
+    def __init__(self, gauges: Iterable[Gauge], calls: QuerySet[StoredCall]) -> None:
+        series = Series.objects.filter(pk__in=[pk for gauge in gauges for pk in gauge.ids])
+        self._owners = {pk: rest for pk, *rest in series.values_list("pk", "account", "endpoint")}
+        self._callers = set(calls.values_list("account", flat=True).distinct())
+
+    def of(self, gauges: Iterable[Gauge]) -> Q:
+        owners = [[self._owners[pk] for pk in gauge.ids if pk in self._owners] for gauge in gauges]
+        accounts = {account for own in owners for account, _ in own}
+        endpoints = {endpoint for own in owners for _, endpoint in own}
+        # An account that makes no calls, such as an app's, has its quotas reported to the others.
+        all_call = all(any(account in self._callers for account, _ in own) for own in owners)
+        by_account = Q(account__in=accounts) if all_call else Q()
+        return by_account if None in endpoints else by_account & Q(endpoint__in=endpoints)
 
 
 def _samples(
-    api: Api, gauges: Iterable[Gauge], rows: QuerySet[Any, Any]
+    api: Api, gauges: Iterable[Gauge], calls: QuerySet[StoredCall]
 ) -> dict[Gauge, list[CallSample]]:
     """Returns each gauge's samples, the earliest first."""
-    by_id = {pk: gauge for gauge in gauges for pk in gauge.ids}
+    by_id = {pk: (gauge, gauge.unit) for gauge in gauges for pk in gauge.ids}
     samples: dict[Gauge, list[CallSample]] = defaultdict(list)
-    latest = list(rows[:MAX_CALLS])
+    is_general = api.provider is GENERAL
+    latest = list(calls.order_by("-started_at").values_list(*_FIELDS, "readings")[:MAX_CALLS])
     for at, headers_ms, client, endpoint, outcome, status, source, packed in reversed(latest):
         answered_at, refused = at + (headers_ms or 0) / 1000, outcome == _REFUSED
         for one in unpack(packed):
-            if (gauge := by_id.get(one.series_id or 0)) is None:
+            if one.series_id not in by_id:
                 continue
-            cost = usual_cost(gauge.unit, status, refused) if one.cost == USUAL else one.cost
+            gauge, unit = by_id[one.series_id]
+            cost = usual_cost(unit, status, refused) if one.cost == USUAL else one.cost
             basis: Basis = "unstated" if cost is None else "stated"
-            if cost == 1 and api.provider is GENERAL and gauge.unit == "calls":
+            if cost == 1 and is_general and unit == "calls":
                 basis = "assumed"
             samples[gauge].append(
                 CallSample(
                     started_at=at,
                     answered_at=answered_at,
-                    series_id=one.series_id or 0,
+                    series_id=one.series_id,
                     client_id=client,
                     endpoint_id=endpoint,
                     spends=bool(cost) or not (refused or (source == "poll" and cost == 0)),
@@ -93,28 +117,48 @@ def _samples(
     return samples
 
 
-def _last_minutes_read(
-    api: Api, gauges: Collection[Gauge], before: float
-) -> dict[int, list[Gauge]]:
-    """Returns the gauges by the last minute before a time that holds a reading of theirs."""
+def _last_minutes_read(api: Api, gauges: Collection[Gauge], before: float) -> dict[Gauge, int]:
+    """Returns for each gauge the last minute before a time that holds a reading of it."""
+    by_id = {pk: gauge for gauge in gauges for pk in gauge.ids}
 
-    def last(those: Collection[Gauge], grain: int, start: float, end: float) -> dict[Gauge, int]:
-        by_id = {pk: gauge for gauge in those for pk in gauge.ids}
-        peaks = QuotaPeak.objects.filter(api=api, grain=grain, at__gte=start, at__lt=end)
-        read = peaks.filter(series__in=by_id, lowest__isnull=False).values_list("series")
-        return {by_id[pk]: at for pk, at in read.annotate(last=Max("at")).order_by("last")}
+    def within(those: Iterable[Gauge], grain: int, start: int, end: float) -> Q:
+        # With each time named, the database need not pass over the rows of other series.
+        ids = [pk for gauge in those for pk in gauge.ids]
+        return Q(api=api, grain=grain, at__in=range(start, ceil(end), grain), series__in=ids)
 
-    hour = floor_to(before, HOUR) - HOUR
-    found = last(gauges, MINUTE, hour, before)
+    def last(*terms: Q) -> dict[Gauge, int]:
+        peaks = QuotaPeak.objects.filter(lowest__isnull=False).values_list("series")
+        read = (row for one in _any_of(terms) for row in peaks.filter(one).annotate(Max("at")))
+        return {by_id[pk]: at for pk, at in sorted(read, key=itemgetter(1))}
+
+    hour, recent = floor_to(before, HOUR) - HOUR, floor_to(before, MINUTE) - RECENT_S
+    found = last(within(gauges, MINUTE, recent, before))
+    found |= last(within((g for g in gauges if g not in found), MINUTE, hour, recent))
     long_idle = [
         g for g in gauges if g not in found and not g.state.is_short and g.state.first_at < hour
     ]
-    for gauge, at in last(long_idle, HOUR, hour - LONGEST_WINDOW_S, hour).items():
-        found |= last([gauge], MINUTE, at, at + HOUR)
-    by_minute = defaultdict(list)
-    for gauge, minute in found.items():
-        by_minute[minute].append(gauge)
-    return by_minute
+    by_hour = _grouped(last(within(long_idle, HOUR, hour - LONGEST_WINDOW_S, hour)))
+    return found | last(*(within(those, MINUTE, at, at + HOUR) for at, those in by_hour.items()))
+
+
+def _grouped(times: Mapping[Gauge, int]) -> dict[int, list[Gauge]]:
+    gauges = defaultdict(list)
+    for gauge, at in times.items():
+        gauges[at].append(gauge)
+    return gauges
+
+
+def _any_of(terms: Sequence[Q]) -> Iterator[Q]:
+    """Yields the fewest conditions that hold all the terms and that SQLite can parse."""
+    for first in range(0, len(terms), TERMS_A_QUERY):
+        yield Q(*terms[first : first + TERMS_A_QUERY], _connector=Q.OR)
+
+
+def is_filling(api: Api, at: float, now: float) -> bool:
+    """Returns whether a minute is busy and still gets calls, so that it is best measured later."""
+    lately = (now - 2 * MARGIN_S, now + 2 * MARGIN_S)
+    minute = MinuteTotal.objects.filter(api=api, at=floor_to(at, MINUTE))
+    return minute.filter(calls__gt=BUSY_CALLS, recorded_at__range=lately).exists()
 
 
 def derive_falls(
@@ -138,6 +182,8 @@ def derive_falls(
 def _by_minute(api: Api, falls: Iterable[Fall]) -> Iterator[tuple[object, ...]]:
     sums: dict[tuple[object, ...], Falls] = defaultdict(Falls)
     for fall in falls:
+        if fall.excess == 0 and fall.sample.basis != "unstated":
+            continue  # as most are, and they add nothing
         one = fall.sample
         whose = (one.series_id, one.endpoint_id, one.client_id, one.basis)
         sums[floor_to(one.started_at, MINUTE), api.pk, *whose].add(fall)

@@ -4,9 +4,10 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import pairwise
 from math import ceil, sqrt
 from operator import attrgetter
-from typing import Literal, NamedTuple
+from typing import Literal
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from dashboard.quotas.limit_kinds import jitter_of
 
@@ -20,7 +21,7 @@ FOLLOWS_IDLE = 0.6  # a correlation
 Basis = Literal["stated", "assumed", "unstated"]
 
 
-class CallSample(NamedTuple):
+class CallSample(Struct, frozen=True, order=True, gc=False):
     """A call, with what its response said of one quota."""
 
     started_at: float
@@ -36,7 +37,7 @@ class CallSample(NamedTuple):
     reset_at: float | None
 
 
-class Fall(NamedTuple):
+class Fall(Struct, frozen=True, gc=False):
     """How far a quota fell between the reading before a call and the call's own."""
 
     sample: CallSample
@@ -58,11 +59,11 @@ class Fall(NamedTuple):
             return None
         excess = self.amount - self.sample.cost
         if self.exact or (excess >= 0 and self.sample.basis != "unstated"):
-            return round(excess, 3)
+            return excess and round(excess, 3)  # rounding is slow
         return None
 
 
-class Falls(Struct):
+class Falls(Struct, gc=False):
     """Sums over the falls that stated costs do not explain. Sums of any times can be added."""
 
     calls: int = 0
@@ -78,7 +79,13 @@ class Falls(Struct):
         if excess is None:
             self.calls += 1
         elif excess or fall.sample.basis == "unstated":
-            self.join(Falls(1, 1, excess, excess**2, idle_s, idle_s**2, excess * idle_s))
+            self.calls += 1
+            self.measured += 1
+            self.excess += excess
+            self.excess_squared += excess**2
+            self.idle_s += idle_s
+            self.idle_squared += idle_s**2
+            self.excess_by_idle += excess * idle_s
 
     def join(self, other: "Falls") -> None:
         for name in self.__struct_fields__:
@@ -129,7 +136,7 @@ def measure(samples: Iterable[CallSample], shape: str, window_s: float | None) -
     """Yields a fall for each of one quota's samples, in no particular order."""
     ordered = sorted(samples, key=lambda one: (one.answered_at, -one.remaining, one))
     if shape == "concurrent":
-        yield from (Fall(one._replace(basis="stated", cost=int(one.spends))) for one in ordered)
+        yield from (Fall(replace(one, basis="stated", cost=int(one.spends))) for one in ordered)
         return
     if any(one.reset_at for one in ordered):  # then one with no reset came from a cache
         yield from (Fall(one) for one in ordered if not one.reset_at)
@@ -145,7 +152,7 @@ def measure(samples: Iterable[CallSample], shape: str, window_s: float | None) -
 
 
 def _idle_s(before: CallSample, sample: CallSample) -> float:
-    return max(0, sample.started_at - before.answered_at)
+    return sample.started_at - before.answered_at if sample.started_at > before.answered_at else 0
 
 
 def _from_full(sample: CallSample, *, was_full: bool = False) -> Fall:
@@ -167,10 +174,10 @@ def _in_windows(
         reset_at = sample.reset_at or 0
         # Only a slow answer belongs to the window before. Otherwise the reset has moved back.
         may_be_late = is_fixed or (windows and sample.started_at < windows[-1][0].answered_at)
-        recent = windows[:-3:-1] if may_be_late else windows[-1:]
-        same = (w for w in recent if abs((w[0].reset_at or 0) - reset_at) <= jitter_s)
-        if window := next(same, None):
-            window.append(sample)
+        for window in windows[:-3:-1] if may_be_late else windows[-1:]:
+            if abs((window[0].reset_at or 0) - reset_at) <= jitter_s:
+                window.append(sample)
+                break
         else:
             windows.append([sample])
     earlier: CallSample | None = None

@@ -83,8 +83,9 @@ def _window_start(
         return at - length_s, False
     # Whether it slides or refills, what it holds are the latest calls.
     used = refusal.limit - refusal.remaining
-    for sample, fallen, *_ in reversed(falls):
-        used -= max(sample.cost, fallen or 0)
+    for fall in reversed(falls):
+        sample = fall.sample
+        used -= max(sample.cost, fall.amount or 0)
         if used <= 0 or (sample.spends and sample.limit == sample.remaining + sample.cost):
             return sample.started_at, False
     return at - max(far_s, HOUR), False

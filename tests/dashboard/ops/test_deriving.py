@@ -8,10 +8,11 @@ from django.test.utils import CaptureQueriesContext
 from dashboard.alerts.jobs import check_alerts
 from dashboard.catalog.dimensions import Dimensions
 from dashboard.catalog.dirty import mark_dirty
-from dashboard.models import Alert, DirtyRange, Incident, Quota
+from dashboard.models import Alert, DirtyRange, Incident, Quota, QuotaFall
 from dashboard.ops import deriving
 from dashboard.ops.deriving import Deriver, derive_all
 from dashboard.ops.doctor import run_checks
+from dashboard.quotas import falls
 from dashboard.quotas.gauge import gauges_of
 from dashboard.quotas.history import peak_shares
 from dashboard.recording.recorder import record_calls
@@ -74,6 +75,22 @@ def test_work_follows_new_calls_and_not_the_number_of_quotas():
     Quota.objects.update(state=None)
     record(api, accepted(api, 1, headers=quota_headers(60, 58, 49), token=7))
     assert Quota.objects.exclude(state=None).count() == 1
+
+
+def test_a_busy_minute_is_measured_once_its_calls_have_come(monkeypatch):
+    monkeypatch.setattr(falls, "BUSY_CALLS", 2)
+    api = add_api("github")
+    lefts = enumerate((50, 49, 40), 20)
+    calls = [accepted(api, at, headers=quota_headers(60, left, T0 + HOUR)) for at, left in lefts]
+    record_calls(api.pk, calls, T0 + 23)
+    excess = QuotaFall.objects.filter(grain=MINUTE).values_list("excess", flat=True)
+    Deriver()(T0 + 24)
+    assert ([gauge.level.remaining for gauge in gauges(api, T0 + 24)], [*excess.all()]) == (
+        [40],
+        [],
+    )
+    Deriver()(T0 + 44)
+    assert [*excess.all()] == [8]
 
 
 def test_a_page_derives_nothing(admin_client, worker_between_requests):

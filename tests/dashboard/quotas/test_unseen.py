@@ -1,7 +1,10 @@
 import pytest
+from django.db import connection
+from django.test.utils import CaptureQueriesContext
 
 from dashboard.catalog.dimensions import Dimensions
 from dashboard.models import Coverage
+from dashboard.quotas.falls import falls_between
 from dashboard.quotas.ledger import spending
 from tests.support.recording import T0, add_api, call, gauges, quota_headers, record
 
@@ -94,3 +97,32 @@ def test_a_fall_between_two_endpoints_of_one_counter_is_found():
         at = T0 + n + (61 if reset > 60 else 0)
         record(api, call(api, path, headers=quota_headers(5000, left, T0 + reset), at=at))
     assert unseen(api) == 9
+
+
+def test_the_earlier_readings_of_many_accounts_take_no_more_queries_than_those_of_few():
+    def queries_for(accounts):
+        api = add_api("github", slug=f"api-{accounts}")
+        idle_s = [
+            (120, 1500, 20_000)[n % 3] + 4000 * (n % 3 == 2) * n + 60 * n for n in range(accounts)
+        ]
+        headers = [quota_headers(5000, left, T0 + 3600, resource="import") for left in (100, 92)]
+        before = (call(api, headers=headers[0], at=T0 - s, token=n) for n, s in enumerate(idle_s))
+        record(api, *before)
+        record(api, *(call(api, headers=headers[1], at=T0, token=n) for n in range(accounts)))
+        dimensions, all_gauges = Dimensions(api), gauges(api, NOW)
+        with CaptureQueriesContext(connection) as queries:
+            found = falls_between(dimensions, all_gauges, T0, NOW)
+        assert [fall.excess for falls in found.values() for fall in falls] == [7] * accounts
+        return len(queries)
+
+    assert queries_for(3) == queries_for(24)
+
+
+def test_an_apps_quota_falls_between_the_calls_of_different_accounts():
+    api = add_api("xero")
+    for token, at, left in (("A", -20, 100), ("B", 1, 95)):
+        record(
+            api, call(api, headers={"x-appminlimit-remaining": str(left)}, at=T0 + at, token=token)
+        )
+    (falls,) = falls_between(Dimensions(api), gauges(api, NOW), T0, NOW).values()
+    assert [fall.amount for fall in falls] == [5]
