@@ -1,18 +1,23 @@
 """Bulk writes, each in the way that its database takes fastest. The ORM's are far slower."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Sized
+from contextlib import contextmanager
+from itertools import chain, groupby
 from operator import itemgetter
 from typing import Any, Literal
 
 import msgspec
 from django.db import connection, models, transaction
+from django.db.backends.utils import CursorWrapper
 from django.db.models import F
 
 from dashboard.core.grains import GRAINS, ceil_to, floor_to
 
 MergeRule = Literal["sum", "max", "min", "new"]
 Rows = Iterable[Sequence[Any]]
+
+SQLITE_PARAMETERS = 999  # of one statement, in any build
 
 # NULL is unknown: it never wins, and it does not spoil a sum.
 _SQL: dict[MergeRule, str] = {
@@ -32,10 +37,11 @@ _JOIN: dict[MergeRule, Callable[[Sequence[Any]], Any]] = {
 def insert(model: type[models.Model], columns: Sequence[str], rows: Rows) -> None:
     if not (rows := list(rows)):
         return
+    columns, rows = _without_null_columns(columns, rows)
     target = f"{model._meta.db_table} ({_quoted(columns)})"
-    with connection.cursor() as cursor:
+    with _writing() as cursor:
         if connection.vendor == "sqlite":
-            cursor.executemany(f"INSERT INTO {target} VALUES ({_marks(columns)})", rows)
+            _insert_in_groups(cursor, f"INSERT INTO {target}", rows)
             return
         with connection.wrap_database_errors, cursor.copy(f"COPY {target} FROM STDIN") as copy:
             for row in rows:
@@ -51,12 +57,12 @@ def upsert(
     """
     if not (rows := list(rows)):
         return
-    columns = [*keys, *values]
+    columns, rows = _without_null_columns([*keys, *values], rows)
     into = f"INSERT INTO {model._meta.db_table} AS kept ({_quoted(columns)})"
     on_conflict = f"ON CONFLICT ({_quoted(keys)}) DO UPDATE SET {update}"
-    with connection.cursor() as cursor:
+    with _writing() as cursor:
         if connection.vendor == "sqlite":
-            cursor.executemany(f"{into} VALUES ({_marks(columns)}) {on_conflict}", rows)
+            _insert_in_groups(cursor, into, rows, on_conflict)
         else:
             cursor.execute(f"{into} {_from_json(model, columns)} {on_conflict}", [_json(rows)])
 
@@ -67,7 +73,7 @@ def save_fields(model: type[models.Model], columns: Sequence[str], changed: Iter
         return
     table = model._meta.db_table
     update = f"UPDATE {table} AS kept SET ({_quoted(columns)}) ="
-    with connection.cursor() as cursor:
+    with _writing() as cursor:
         if connection.vendor == "sqlite":
             cursor.executemany(f"{update} ({_marks(columns)}) WHERE id = %s", rows)
         else:
@@ -77,11 +83,40 @@ def save_fields(model: type[models.Model], columns: Sequence[str], changed: Iter
             cursor.execute(sql, [_json(rows)])
 
 
+@contextmanager
+def _writing() -> Iterator[CursorWrapper]:
+    """Yields a cursor in a transaction, as SQLite would otherwise sync the disk for each row."""
+    with transaction.atomic(savepoint=False), connection.cursor() as cursor:
+        yield cursor
+
+
+def _without_null_columns(
+    columns: Sequence[str], rows: list[Sequence[Any]]
+) -> tuple[Sequence[str], list[Sequence[Any]]]:
+    """Leaves out the columns that are NULL in all rows, as a NULL is the slowest value to send."""
+    used = [n for n in range(len(columns)) if any(row[n] is not None for row in rows)]
+    if len(used) == len(columns):
+        return columns, rows
+    pick = itemgetter(*used)
+    return pick(columns), list(map(pick, rows))
+
+
+def _insert_in_groups(
+    cursor: CursorWrapper, into: str, rows: Sequence[Sequence[Any]], on_conflict: str = ""
+) -> None:
+    """Inserts many rows with each statement, since after each this thread waits for the others."""
+    marks, size = f"({_marks(rows[0])})", SQLITE_PARAMETERS // len(rows[0])
+    groups = (rows[first : first + size] for first in range(0, len(rows), size))
+    for count, alike in groupby(groups, len):
+        sql = f"{into} VALUES {', '.join([marks] * count)} {on_conflict}"
+        cursor.executemany(sql, [list(chain.from_iterable(group)) for group in alike])
+
+
 def _quoted(columns: Iterable[str]) -> str:
     return ", ".join(f'"{column}"' for column in columns)
 
 
-def _marks(columns: Sequence[str]) -> str:
+def _marks(columns: Sized) -> str:
     return ", ".join(["%s"] * len(columns))
 
 
@@ -105,7 +140,6 @@ class Rollup:
         self._model = model
         self._keys = keys
         self._rules = rules
-        self._joins = [_JOIN[rule] for rule in rules.values()]
         self._gathered: dict[tuple[Any, ...], list[Sequence[Any]]] = defaultdict(list)
 
     def add(self, key: tuple[Any, ...], values: Sequence[Any]) -> None:
@@ -115,8 +149,7 @@ class Rollup:
         """Return each key with its values so far."""
         for several in self._gathered.values():
             if len(several) > 1:
-                columns = zip(self._joins, zip(*several, strict=True), strict=True)
-                several[:] = [[_join_known(join, column) for join, column in columns]]
+                several[:] = [join_rows(self._rules.values(), several)]
         return [(key, values) for key, (values,) in self._gathered.items()]
 
     def carry_up(self, grains: Sequence[int]) -> None:
@@ -135,7 +168,15 @@ class Rollup:
         upsert(self._model, ["api_id", *self._keys], list(self._rules), rows, update)
 
 
+def join_rows(rules: Iterable[MergeRule], rows: Rows) -> list[Any]:
+    """Returns the rows as one, with each column joined by its rule."""
+    columns = zip(rules, zip(*rows, strict=True), strict=True)
+    return [_join_known(_JOIN[rule], column) for rule, column in columns]
+
+
 def _join_known(join: Callable[[Sequence[Any]], Any], values: Sequence[Any]) -> Any:
+    if values[0] is None and values.count(None) == len(values):
+        return None
     try:
         return join(values)
     except TypeError:  # some are None, which is quicker to run into than to look for

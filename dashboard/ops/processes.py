@@ -17,6 +17,8 @@ from typing import Any
 from collector.logs import set_up_logging
 
 RENEW_EVERY_S = 1
+# A batch's rows are many and are freed with it, so looking for cycles among them only takes time.
+WORKER_GC_OBJECTS = 50_000
 
 
 @contextmanager
@@ -87,6 +89,7 @@ def worker(ready: Callable[[], None], jobs: bool) -> None:
         django.setup()
         from dashboard.ops.worker import run_worker
 
+    gc.set_threshold(WORKER_GC_OBJECTS)
     run_worker(_stop_event(ready), jobs=jobs)
 
 

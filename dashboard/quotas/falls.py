@@ -119,12 +119,15 @@ def _samples(
 
 def _last_minutes_read(api: Api, gauges: Collection[Gauge], before: float) -> dict[Gauge, int]:
     """Returns for each gauge the last minute before a time that holds a reading of it."""
+    if not gauges:
+        return {}
     by_id = {pk: gauge for gauge in gauges for pk in gauge.ids}
 
     def within(those: Iterable[Gauge], grain: int, start: int, end: float) -> Q:
         # With each time named, the database need not pass over the rows of other series.
         ids = [pk for gauge in those for pk in gauge.ids]
-        return Q(api=api, grain=grain, at__in=range(start, ceil(end), grain), series__in=ids)
+        times = range(start, ceil(end), grain) if ids else ()
+        return Q(api=api, grain=grain, at__in=times, series__in=ids)
 
     def last(*terms: Q) -> dict[Gauge, int]:
         peaks = QuotaPeak.objects.filter(lowest__isnull=False).values_list("series")

@@ -14,6 +14,7 @@ from dashboard.usage.calls import usual_cost
 
 _FACTS = ("api_id", "started_at", "endpoint_id", "client_id", "account_id", "status")
 _REFUSED = Outcome.REFUSED.value
+_pack = msgspec.msgpack.Encoder().encode
 
 
 def write_calls(api: Api, placed: Sequence[PlacedCall], now: int) -> None:
@@ -87,28 +88,23 @@ def _packed_readings(one: PlacedCall) -> bytes | None:
     call = one.call
     if not call.readings:
         return None
-    placed = {(each.reading.quota, each.reading.scope): each for each in one.readings}
     packed = []
-    for reading in call.readings:
-        own = placed.get((reading.quota, reading.scope))
-        reading = own.reading if own else reading
-        values: list[float | None] = [
-            own.series.id if own else None,
-            _small(reading.limit),
-            _small(reading.remaining),
-        ]
-        values.append(_reset_s(call, reading))
-        if own and own.cost != usual_cost(reading.unit, call.status, one.outcome == _REFUSED):
-            values.append(_small(own.cost))
-        packed.append(values)
-    return msgspec.msgpack.encode(packed)
+    for each in one.readings:
+        figures = _figures(call, each.series.id, each.reading)
+        is_usual = each.cost == usual_cost(each.reading.unit, call.status, one.outcome == _REFUSED)
+        packed.append(figures if is_usual else (*figures, _small(each.cost)))
+    if len(packed) < len(call.readings):
+        placed = {(each.reading.quota, each.reading.scope) for each in one.readings}
+        for n, reading in enumerate(call.readings):
+            if (reading.quota, reading.scope) not in placed:
+                packed.insert(n, _figures(call, None, reading))
+    return _pack(packed)
 
 
-def _reset_s(call: Call, reading: Reading) -> int | None:
-    """Returns the seconds from the answer to the reset. A cached answer has none."""
-    if reading.reset_at is None or call.read_at < call.started_at:
-        return None
-    return round(reading.reset_at - call.read_at)
+def _figures(call: Call, series_id: int | None, reading: Reading) -> tuple[float | None, ...]:
+    reset_at, is_cached = reading.reset_at, call.read_at < call.started_at
+    reset_s = None if reset_at is None or is_cached else round(reset_at - call.read_at)
+    return series_id, _small(reading.limit), _small(reading.remaining), reset_s
 
 
 def _small(number: float | None) -> float | None:

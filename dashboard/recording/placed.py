@@ -61,7 +61,9 @@ def token_counts(call: Call) -> tuple[int | None, ...]:
 
 
 def share_used(reading: Reading) -> float | None:
-    return max(0, reading.limit - reading.remaining) / reading.limit if reading.limit else None
+    if not (limit := reading.limit):
+        return None
+    return (limit - reading.remaining) / limit if limit > reading.remaining else 0.0
 
 
 def place(api: Api, calls: Sequence[Call], now: float) -> list[PlacedCall]:

@@ -1,8 +1,9 @@
 """Adds calls to the rollups."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 
-from dashboard.core.bulk import MergeRule, Rollup
+from dashboard.core.bulk import MergeRule, Rollup, join_rows
 from dashboard.core.grains import DAY, GRAINS, HOUR, MINUTE, QUARTER, floor_to
 from dashboard.core.latency import LATENCY_COLUMNS, latency_bucket
 from dashboard.models import (
@@ -26,15 +27,12 @@ from dashboard.recording.placed import (
 from dashboard.recording.retention import expiry
 
 _COUNTS: dict[str, MergeRule] = {"calls": "sum", "refused": "sum", "errors": "sum"}
-_ONE_CALL = {
-    Outcome.OK.value: (1, 0, 0),
-    Outcome.REFUSED.value: (1, 1, 0),
-    Outcome.ERROR.value: (1, 0, 1),
+_COSTS: dict[str, MergeRule] = {
+    "cost": "sum",
+    "cost_unit": "max",
+    **dict.fromkeys(("uncosted", *TOKEN_COLUMNS), "sum"),
 }
-_NO_LATENCY = (0,) * len(LATENCY_COLUMNS)
-_ONE_IN_BUCKET = [
-    tuple(int(column == chosen) for column in LATENCY_COLUMNS) for chosen in LATENCY_COLUMNS
-]
+_REFUSED, _ERROR = Outcome.REFUSED.value, Outcome.ERROR.value
 
 
 def write_usage(api: Api, placed: Sequence[PlacedCall], now: int) -> None:
@@ -46,25 +44,20 @@ def write_usage(api: Api, placed: Sequence[PlacedCall], now: int) -> None:
             **_COUNTS,
             "ungauged": "sum",
             "weight": "sum",
-            "cost": "sum",
-            "cost_unit": "max",
-            **dict.fromkeys(("uncosted", *TOKEN_COLUMNS), "sum"),
+            **_COSTS,
             "peak": "max",
             **dict.fromkeys(LATENCY_COLUMNS, "sum"),
         },
     )
+    callers = defaultdict(list)
     for one in placed:
-        call, counts, headers_ms = one.call, _ONE_CALL[one.outcome], one.headers_ms
-        minute = floor_to(call.started_at, MINUTE)
-        latency = _NO_LATENCY if headers_ms is None else _ONE_IN_BUCKET[latency_bucket(headers_ms)]
-        ungauged = int(not one.readings and call.weight > 0)
-        uncosted = int(call.cost is None) if call.cost_unit else None
-        costs = call.cost, call.cost_unit, uncosted, *token_counts(call)
-        minutes.add((minute,), (*counts, now))
-        usage.add(
-            (QUARTER, minute - minute % QUARTER, one.endpoint_id, one.client_id, one.account_id),
-            (*counts, ungauged, call.weight, *costs, one.peak, *latency),
-        )
+        minute = one.call.started_at // MINUTE
+        callers[minute, one.endpoint_id, one.client_id, one.account_id].append(one)
+    for (minute, *caller), own in callers.items():
+        at, outcomes = int(minute) * MINUTE, [one.outcome for one in own]
+        counts = len(own), outcomes.count(_REFUSED), outcomes.count(_ERROR)
+        minutes.add((at,), (*counts, now))
+        usage.add((QUARTER, at - at % QUARTER, *caller), (*counts, *_amounts(own)))
     totals = Rollup(Total, ("grain", "at"), _COUNTS)
     for (minute,), values in minutes.rows():
         totals.add((QUARTER, floor_to(minute, QUARTER)), values[: len(_COUNTS)])
@@ -72,6 +65,24 @@ def write_usage(api: Api, placed: Sequence[PlacedCall], now: int) -> None:
     for rollup in (usage, totals):
         rollup.carry_up((HOUR, DAY))
         rollup.save(api.pk)
+
+
+def _amounts(placed: Sequence[PlacedCall]) -> tuple[object, ...]:
+    """Returns what some calls add to the columns of `Usage` that follow its counts."""
+    ungauged, weight, costs, peaks, latency = 0, 0.0, [], [], [0] * len(LATENCY_COLUMNS)
+    for one in placed:
+        call = one.call
+        ungauged += not one.readings and call.weight > 0
+        weight += call.weight
+        if call.cost is not None or call.cost_unit is not None or call.tokens:
+            uncosted = int(call.cost is None) if call.cost_unit else None
+            costs.append((call.cost, call.cost_unit, uncosted, *token_counts(call)))
+        if one.peak is not None:
+            peaks.append(one.peak)
+        if one.headers_ms is not None:
+            latency[latency_bucket(one.headers_ms)] += 1
+    cost = join_rows(_COSTS.values(), costs) if costs else [None] * len(_COSTS)
+    return ungauged, weight, *cost, max(peaks, default=None), *latency
 
 
 def write_failure_counts(api: Api, placed: Sequence[PlacedCall], now: int) -> None:

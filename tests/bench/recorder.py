@@ -4,6 +4,7 @@ Run from the checkout: python -m tests.bench.recorder
 PostgreSQL is measured if QUOTAMARK_TEST_POSTGRES_URL names a server on this machine.
 """
 
+import gc
 import os
 import threading
 import time
@@ -11,6 +12,7 @@ from pathlib import Path
 
 from collector.spool import Spool, SpoolReader
 from dashboard.core.grains import DAY
+from dashboard.ops.processes import WORKER_GC_OBJECTS
 from tests.bench.table import Row, print_table
 from tests.bench.workload import (
     DATABASES,
@@ -77,6 +79,7 @@ def drain_a_backlog(folder, url):
         spool.put(batch)
     reader = SpoolReader(Path(folder))
     began, began_own = time.perf_counter(), _processor_s()
+    gc.set_threshold(WORKER_GC_OBJECTS)  # as in the worker
     workers_job = Deriver()
     while drain(reader, at := now + time.perf_counter() - began):
         workers_job(at)

@@ -85,10 +85,8 @@ def test_a_busy_minute_is_measured_once_its_calls_have_come(monkeypatch):
     record_calls(api.pk, calls, T0 + 23)
     excess = QuotaFall.objects.filter(grain=MINUTE).values_list("excess", flat=True)
     Deriver()(T0 + 24)
-    assert ([gauge.level.remaining for gauge in gauges(api, T0 + 24)], [*excess.all()]) == (
-        [40],
-        [],
-    )
+    assert [gauge.level.remaining for gauge in gauges_of(Dimensions(api), T0 + 24)] == [40]
+    assert not excess.exists()
     Deriver()(T0 + 44)
     assert [*excess.all()] == [8]
 
