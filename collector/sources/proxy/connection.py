@@ -7,6 +7,7 @@ import time
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+from msgspec.structs import replace
 from yarl import URL
 
 from collector.sources.proxy.caller import Caller
@@ -151,6 +152,7 @@ class Connection:
         proxy_headers: Mapping[str, str] = headers
         if self._tunnel is None:
             origin, target = split_url(target)
+            services.forward.admit(self._wire.peer, headers)
         else:
             origin, proxy_headers = self._tunnel.origin, self._tunnel.proxy_headers
             if not target.startswith("/") and target != "*":
@@ -160,10 +162,13 @@ class Connection:
         watch = services.forward.watch(origin, target, headers, proxy_headers)
         if watch is None:
             return Route(origin, target, NoObserver())
-        base = parse_base(watch.api.base_url)
+        api = watch.api
+        if not target.startswith(parse_base(api.base_url).path):  # as a provider's OAuth paths
+            api = replace(api, base_url=str(origin))
+        base = parse_base(api.base_url)
         client = headers.get("x-quotamark-client", "").strip() or watch.client
         rest = target.removeprefix(base.path)
-        found = Destination(watch.api, base, watch.installation_key, client, "", rest)
+        found = Destination(api, base, watch.read, client, "", rest)
         return Route(origin, target, Observer(found, request.method, headers, services.sink))
 
     async def _open_tunnel(self, caller: Caller) -> bool:
@@ -175,7 +180,8 @@ class Connection:
             raise ProxyError(ProxyProblem.BAD_REQUEST)
         origin = parse_origin("https", request.target)
         host, port = origin.raw_host or "", origin.port or 0
-        if not policy.reads_tunnel(host, port, request.folded):
+        policy.admit(wire.peer, request.folded)
+        if not policy.reads_tunnel(host, port):
             api = await self._services.upstream.open_tunnel(origin)
             wire.write(_CONNECTED)
             return await self._splice(api)
@@ -198,7 +204,7 @@ class Connection:
                 await wire.start_tls(layer)
                 self._tunnel = _Tunnel(origin, request.folded)
                 return True
-        except (ssl.SSLError, EOFError):
+        except ssl.SSLError:
             policy.not_read(host, port, "handshake")
             raise EOFError from None
         policy.not_read(host, port, "http2")

@@ -110,7 +110,7 @@ class Observer:
             if self._response is not None:
                 exchange.response_body = self._response.body()
             if self._readable:
-                call = reading.read_call(exchange, route.api, route.installation_key)
+                call = route.read(exchange)
         except Exception as error:
             self._fail(error)
         self._sink.end(route.api.slug, call, self._booted_at)

@@ -1,26 +1,27 @@
 """What the proxy asks of the code that starts it: what to forward, and where calls go."""
 
 import ssl
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Literal, Protocol
 
 from yarl import URL
 
 from collector.call import Call
+from collector.exchange import Exchange
 from collector.settings import WatchedApi
 
-# The client offered only HTTP/2, or it broke off the TLS handshake.
+# The client offered only HTTP/2, or it rejected the TLS handshake.
 Unread = Literal["http2", "handshake"]
 
 
 @dataclass(frozen=True, slots=True, repr=False)
 class Watch:
-    """How a forwarded request is recorded. Its URL lies under the API's base URL."""
+    """How a forwarded request is recorded."""
 
     api: WatchedApi
-    installation_key: bytes
     client: str | None
+    read: Callable[[Exchange], Call]
 
 
 class ForwardPolicy(Protocol):
@@ -29,7 +30,10 @@ class ForwardPolicy(Protocol):
     `proxy_headers` are those of the CONNECT request, or of the request itself outside a tunnel.
     """
 
-    def reads_tunnel(self, host: str, port: int, proxy_headers: Mapping[str, str]) -> bool:
+    def admit(self, peer: tuple[str, int], proxy_headers: Mapping[str, str]) -> None:
+        """Refuse a caller that may not use the proxy. Each request outside a tunnel begins here."""
+
+    def reads_tunnel(self, host: str, port: int) -> bool:
         """Return whether to read the HTTP inside a tunnel, or else pass its bytes unread."""
 
     def tls_context(self, host: str) -> ssl.SSLContext:

@@ -214,7 +214,9 @@ class Relay:
             self._observer.finish(failure_code)
 
     def _fail(self, problem: ProxyProblem) -> None:
-        self._caller.fail(problem)
+        # A program that waits for some other server to start must not take a 502 for its answer.
+        if not (isinstance(self._observer, NoObserver) and problem is ProxyProblem.UNREACHABLE):
+            self._caller.fail(problem)
         self._record(problem.failure_code)
 
     def _streams_events(self) -> bool:

@@ -2,13 +2,16 @@
 
 import contextlib
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, partial
 from urllib.parse import unquote
 
 from yarl import URL
 
+from collector import reading
+from collector.call import Call
+from collector.exchange import Exchange
 from collector.settings import KEY_PREFIX, Settings, WatchedApi, hash_key
 from collector.sources.proxy.live_settings import LiveSettings
 from collector.sources.proxy.problems import ProxyError, ProxyProblem
@@ -44,7 +47,7 @@ def parse_base(base_url: str) -> Base:
 class Destination:
     api: WatchedApi
     base: Base
-    installation_key: bytes
+    read: Callable[[Exchange], Call]
     client: str | None
     prefix: str  # the part of the target that addresses the proxy: key, slug and client
     rest: str  # the part that goes after the base URL, with the query
@@ -123,7 +126,8 @@ def find_route(
         raise ProxyError(ProxyProblem.OUTSIDE_BASE_URL)
     client = headers.get("x-quotamark-client", "").strip() or client
     prefix = target.removesuffix(rest)
-    return Destination(api, base, settings.installation_key, client or None, prefix, rest)
+    read = partial(reading.read_call, api=api, installation_key=settings.installation_key)
+    return Destination(api, base, read, client or None, prefix, rest)
 
 
 def _take_segment(target: str) -> tuple[str, str]:

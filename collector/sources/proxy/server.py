@@ -42,7 +42,7 @@ def run_proxy(
     It needs the main thread. `ready` is called once connections are being accepted.
     `told_to_stop` says at the end whether someone meant it to stop.
     """
-    _allow_many_connections()
+    allow_many_connections()
     settings = LiveSettings(data_dir)
     with Outbox(data_dir, settings.slugs, told_to_stop) as outbox:
         uvloop.run(_serve_until_signal(listener, outbox, Reverse(settings, require_key), ready))
@@ -128,7 +128,7 @@ async def serving(
         services.upstream.close_idle(inf)
 
 
-def _allow_many_connections() -> None:
+def allow_many_connections() -> None:
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     wanted = MAX_OPEN_FILES if hard == resource.RLIM_INFINITY else min(hard, MAX_OPEN_FILES)
     if 0 <= soft < wanted:

@@ -102,6 +102,11 @@ class Wire(asyncio.Protocol):
         _wake(self._writer)
 
     @property
+    def peer(self) -> tuple[str, int]:
+        host, port, *_ = self._transport.get_extra_info("peername") or ("", 0)
+        return host, port
+
+    @property
     def closed(self) -> bool:
         return self._transport.is_closing()
 

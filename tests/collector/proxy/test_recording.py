@@ -91,7 +91,7 @@ def test_a_secret_reaches_the_api_and_no_file(tmp_path, serve):
 )
 def test_a_fault_in_reading_costs_only_the_record(tmp_path, serve, broken):
     api = serve(response("429 No", body=b"slow down"))
-    setup = f"def fail(*_): raise ValueError('MARKED')\ncollector.{broken} = fail"
+    setup = f"def fail(*_, **__): raise ValueError('MARKED')\ncollector.{broken} = fail"
     with RunningProxy(tmp_path, setup=setup) as proxy:
         slug = proxy.watch(api.url)
         answer = proxy.ask(f"/{slug}/a", method="POST", body=b"hi")
