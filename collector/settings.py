@@ -6,9 +6,11 @@ import tempfile
 from pathlib import Path
 
 import msgspec
+import platformdirs
 
 from collector.call import Kind
 
+APIS_PATH = "/ingest/apis"  # where the pages' port lists `all_apis`
 SETTINGS_FILE = "collector.json"
 KEY_PREFIX = "qm_"  # no slug has an underscore, so a key can lead a proxy path
 
@@ -44,10 +46,21 @@ class WatchedApi(msgspec.Struct, frozen=True, omit_defaults=True):
     rules: tuple[ResponseRule, ...] = ()
 
 
+class ForwardSettings(msgspec.Struct, frozen=True):
+    """The standing forward proxy's authority, and the hosts that it may tunnel to."""
+
+    certificate: bytes  # in PEM
+    key: bytes  # in DER
+    certified_hosts: tuple[str, ...]  # those that the certificate is valid for
+    tunnel_hosts: tuple[str, ...]  # as in "pypi.org", "*.example.com" or "example.com:8443"
+
+
 class Settings(msgspec.Struct, frozen=True):
     installation_key: bytes
     apis: tuple[WatchedApi, ...] = ()  # those that the proxy may forward to
     key_hashes: tuple[str, ...] = ()  # of the keys that may send calls
+    all_apis: tuple[WatchedApi, ...] = ()  # for `run`: found ones too, with no secret in a URL
+    forward: ForwardSettings | None = None  # None: the forward proxy is off
 
 
 def hash_key(key: str) -> str:
@@ -58,6 +71,11 @@ def hash_bearer(authorization: str) -> str | None:
     """The hash of the key in an Authorization header, if it has one."""
     scheme, _, key = authorization.strip().partition(" ")
     return hash_key(key.strip()) if scheme.lower() == "bearer" else None
+
+
+def read_data_dir() -> Path:
+    named = os.environ.get("QUOTAMARK_DATA_DIR")
+    return Path(named).expanduser().resolve() if named else platformdirs.user_data_path("quotamark")
 
 
 def read_settings(data_dir: Path) -> Settings:

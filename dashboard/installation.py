@@ -7,11 +7,12 @@ from django.conf import settings
 from django.db import connection
 from django.http import HttpRequest
 from django.utils.crypto import salted_hmac
+from msgspec.structs import replace
 
 from collector.settings import Settings, write_settings
 from collector.spool.skew import revise_skew
 from dashboard.core.locks import locked
-from dashboard.models import Api, Installation, Key, Machine
+from dashboard.models import Api, ForwardProxy, Installation, Key, Machine
 
 NOTE_EVERY_S = 10
 OTHER_KEY = (
@@ -46,6 +47,13 @@ def public_url() -> str:
     return str(settings.PUBLIC_URL or stored or "")
 
 
+def store_public_url() -> None:
+    """Keep the URL of this process's variable, for commands that are run without it."""
+    if settings.PUBLIC_URL:
+        installation_key()  # makes the row
+        Installation.objects.update(public_url=settings.PUBLIC_URL)
+
+
 def site_url(request: HttpRequest) -> str:
     """Return the public URL, or else the one by which this request came."""
     return public_url() or request.build_absolute_uri("/").rstrip("/")
@@ -56,9 +64,15 @@ def publish_settings() -> None:
     # Without the lock, a process that read before a change could write after the one that made it.
     with locked(settings.DATA_DIR / "publish.lock"):
         hashes = Key.objects.filter(reads=False).order_by("pk").values_list("hash", flat=True)
-        proxied = Api.objects.active().filter(proxied=True).prefetch_related("response_rules")
-        apis = tuple(api.watched() for api in proxied)
-        write_settings(settings.DATA_DIR, Settings(installation_key(), apis, tuple(hashes)))
+        apis = Api.objects.active().prefetch_related("response_rules")
+        published = Settings(
+            installation_key(),
+            apis=tuple(api.watched() for api in apis if api.proxied),
+            key_hashes=tuple(hashes),
+            all_apis=tuple(replace(api.watched(), base_url=api.base_url) for api in apis),
+            forward=ForwardProxy.current().published(),
+        )
+        write_settings(settings.DATA_DIR, published)
 
 
 def own_skew() -> int:

@@ -5,8 +5,8 @@ import environ
 from django.http.request import split_domain_port
 from django.utils.functional import SimpleLazyObject
 
+from collector.settings import read_data_dir
 from dashboard.core.environment import (
-    read_data_dir,
     read_database,
     read_origin,
     read_secret_key,

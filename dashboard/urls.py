@@ -7,6 +7,7 @@ from dashboard.pages import (
     api_settings,
     calls,
     connect,
+    forward_proxy,
     health,
     name,
     overview,
@@ -33,6 +34,9 @@ urlpatterns = [
     path("usage.csv", usage_csv.usage_csv, name="usage-csv"),
     path("settings/", settings.settings_page, name="settings"),
     path("settings/keys/<int:pk>/revoke", settings.revoke, name="revoke-key"),
+    path("settings/forward-proxy", forward_proxy.forward_proxy_page, name="forward-proxy"),
+    path("settings/forward-proxy/renew", forward_proxy.renew, name="renew-certificate"),
+    path("quotamark-ca.pem", forward_proxy.certificate, name="certificate"),
     path("settings/add-api", api_settings.add_api, name="add-api"),
     path("settings/apis/<slug:slug>", api_settings.api_settings, name="api-settings"),
     path(

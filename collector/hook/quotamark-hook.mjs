@@ -394,8 +394,10 @@ function watchHttp(reporter) {
 // -- 1e. Starting and ending --
 
 function readTarget(env) {
-  const url = URL.canParse(env.QUOTAMARK_URL) && new URL(env.QUOTAMARK_URL);
-  const key = env.QUOTAMARK_KEY?.trim() ?? "";
+  // `quotamark run` comes first, as it alone knows the calls that its proxy has seen too.
+  const address = env._QUOTAMARK_RUN_URL || env.QUOTAMARK_URL;
+  const url = URL.canParse(address) && new URL(address);
+  const key = (env._QUOTAMARK_RUN_KEY || env.QUOTAMARK_KEY)?.trim() ?? "";
   if (!url || !/^https?:$/.test(url.protocol)) {
     return warn(
       "no calls are watched. Set QUOTAMARK_URL to the dashboard's, such as http://localhost:8000.",

@@ -6,10 +6,11 @@ from urllib.parse import urlsplit
 
 from django import forms
 
+from collector.finding import split_origin
 from collector.hook.quotamark_hook.describing.urls import scrub_url
 from collector.providers import GENERAL, PROVIDERS, Provider, find_provider
 from collector.reading.paths import hide_base_keys
-from dashboard.catalog.discovery import RESERVED_SLUGS, split_origin
+from dashboard.catalog.discovery import RESERVED_SLUGS
 from dashboard.catalog.routes import regroup
 from dashboard.core.secrets import seal
 from dashboard.installation import publish_settings

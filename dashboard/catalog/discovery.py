@@ -11,50 +11,25 @@ from urllib.parse import unquote, urlsplit
 from django.db import transaction
 
 from collector.exchange import Exchange
-from collector.providers import GENERAL, PROVIDERS, find_provider
+from collector.finding import BaseUrls, split_origin
+from collector.providers import GENERAL, PROVIDERS
 from collector.reading import read_call
 from collector.settings import KEY_PREFIX, WatchedApi
 from dashboard.models import Api
 from dashboard.users.audit import log_added
 
 RESERVED_SLUGS = ("healthz",)  # the proxy's own path
-_DEFAULT_PORTS = {"http": ":80", "https": ":443"}
-_USUAL_BASE_URLS = frozenset(provider.base_url for provider in PROVIDERS.values())
 
 
-def split_origin(url: str) -> tuple[str, str]:
-    """Returns the origin in one spelling, with no user name or password, and the path."""
-    parts = urlsplit(url)
-    host = (
-        parts.netloc.rpartition("@")[2].lower().removesuffix(_DEFAULT_PORTS.get(parts.scheme, ""))
-    )
-    return f"{parts.scheme}://{host}", parts.path
-
-
-class ApiFinder:
-    """Looks up stored APIs by URL."""
+class ApiFinder(BaseUrls[Api]):
+    """An index of the stored APIs by their base URLs."""
 
     def __init__(self) -> None:
-        self._bases: dict[str, list[tuple[str, Api]]] = {}
-        stored = Api.objects.order_by("pk").prefetch_related("response_rules")
-        apis = sorted(stored, key=lambda api: -len(api.base_url))
+        apis = Api.objects.order_by("pk").prefetch_related("response_rules")
         rules = (rule for api in apis for rule in api.watched().rules)
         self.rule_headers = sorted({name for rule in rules for name in rule.headers})
-        for api in apis:
-            for url in {api.base_url, api.real_base_url}:  # a hook sends the one with no secret
-                origin, path = split_origin(url)
-                self._bases.setdefault(origin, []).append((f"{path}/", api))
-        # A provider's host is one API, though a few of its paths, such as OAuth's, lie elsewhere.
-        for api in apis:
-            if api.base_url in _USUAL_BASE_URLS:
-                self._bases[split_origin(api.base_url)[0]].append(("/", api))
-
-    def find(self, url: str) -> Api | None:
-        """Returns the API with the longest base URL above the URL, else its host's usual one."""
-        origin, path = split_origin(url)
-        return next(
-            (api for base, api in self._bases.get(origin, ()) if f"{path}/".startswith(base)), None
-        )
+        # A hook sends the URL that has no secret.
+        super().__init__((url, api) for api in apis for url in {api.base_url, api.real_base_url})
 
     def on_host(self, url: str, provider: str) -> Api | None:
         """Returns an API on a URL's host, in either scheme. One of that provider comes first."""
@@ -75,7 +50,7 @@ class OwnProxy:
     def is_called_by(self, url: str) -> bool:
         origin, path = split_origin(url)
         name, port = _split_host(origin.partition("://")[2])
-        is_near = _is_loopback(name) or name == _split_host(self.web_host)[0]
+        is_near = is_loopback(name) or name == _split_host(self.web_host)[0]
         is_its_port = port == str(self.port)
         if path.startswith(f"/{KEY_PREFIX}") or (is_near and is_its_port):
             return True
@@ -98,20 +73,10 @@ def _split_host(host: str) -> tuple[str, str]:
     return (name, port) if port.isdigit() else (host, "")
 
 
-def _is_loopback(name: str) -> bool:
+def is_loopback(name: str) -> bool:
     with suppress(ValueError):
         return ipaddress.ip_address(name.strip("[]")).is_loopback
     return f".{name}".endswith(".localhost")
-
-
-def guess_api(url: str) -> WatchedApi:
-    """Returns the API that a URL's host would become. The host stands in for its slug."""
-    origin, _ = split_origin(url)
-    host = origin.partition("://")[2]
-    provider = find_provider(host) or GENERAL
-    base_url = provider.base_url or origin
-    on_its_host = split_origin(base_url)[0] == origin
-    return WatchedApi(host, base_url if on_its_host else origin, provider.name)
 
 
 def shows_limits(exchange: Exchange, guess: WatchedApi) -> bool:

@@ -8,9 +8,9 @@ from typing import Any
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 import environ
-import platformdirs
 from django.core.exceptions import ImproperlyConfigured
 
+from collector.settings import read_data_dir
 from dashboard.core.locks import locked
 
 _ORIGIN = re.compile(r"https?://([a-z0-9.-]+|\[[0-9a-f:]+\])(:\d+)?")
@@ -32,11 +32,6 @@ _SQLITE = {
     "transaction_mode": "IMMEDIATE",  # a reader that turns writer cannot wait for the lock
     "timeout": 30,
 }
-
-
-def read_data_dir() -> Path:
-    named = os.environ.get("QUOTAMARK_DATA_DIR")
-    return Path(named).expanduser().resolve() if named else platformdirs.user_data_path("quotamark")
 
 
 def make_data_dir() -> Path:

@@ -4,8 +4,8 @@ from typing import Any
 
 from django.http import HttpRequest
 
+from collector.finding import guess_api
 from collector.spool.skew import TOLERATED_SKEW_S
-from dashboard.catalog.discovery import guess_api
 from dashboard.core.grains import DAY
 from dashboard.installation import site_url
 from dashboard.models import Api, ClientFeed, SpanFeed, UnwatchedHost

@@ -4,10 +4,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
+from collector.finding import guess_api, split_origin
 from collector.providers import GENERAL
 from collector.settings import Settings, WatchedApi
 from collector.sources.arrival import Arrival
-from dashboard.catalog.discovery import OwnProxy, guess_api, shows_limits, split_origin
+from dashboard.catalog.discovery import OwnProxy, shows_limits
 from dashboard.ingest.store import MAX_FOUND_APIS, CatalogSnapshot, IngestStore
 from dashboard.models import Api
 

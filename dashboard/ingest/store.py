@@ -119,6 +119,9 @@ class IngestStore:
             self._updates.add(updates)
         self._updating.run(self._save_updates, DATABASE_WAIT_S, waits=False)
 
+    def wait_for_updates(self) -> None:
+        self._updating.run(self._save_updates, DATABASE_WAIT_S)
+
     def close(self) -> None:
         for executor in (self._reading, self._adding, self._updating):
             executor.close()

@@ -1,9 +1,11 @@
 from django.urls import path
 
+from collector.settings import APIS_PATH
 from dashboard.ingest import views, views_settings
 
 urlpatterns = [
     path("ingest", views.ingest, name="ingest"),
+    path(APIS_PATH.lstrip("/"), views.list_apis, name="ingest-apis"),
     path("v1/traces", views.traces, name="traces"),
     path(views_settings.NODE_HOOK, views_settings.node_hook, name="node-hook"),
     path("settings/hosts/<int:pk>/adopt", views_settings.adopt, name="adopt-host"),

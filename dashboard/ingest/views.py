@@ -1,4 +1,4 @@
-"""The two endpoints that receive calls from hooks and spans. They take a key, not a sign-in."""
+"""The endpoints for hooks, spans and `run`. They take a key, not a sign-in."""
 
 import threading
 import time
@@ -12,6 +12,7 @@ from django.conf import settings
 from django.contrib.auth.decorators import login_not_required
 from django.http import HttpRequest, HttpResponse, JsonResponse
 from django.views.decorators.csrf import csrf_exempt
+from django.views.decorators.http import require_GET
 
 from collector.settings import Settings, hash_bearer, read_settings
 from collector.sources import otlp
@@ -75,6 +76,17 @@ def traces(body: bytes, media_type: str, own: OwnAddress, now: float) -> HttpRes
     if decoded.arrivals or decoded.errors:
         intake().take_spans(decoded, own, now)
     return HttpResponse(otlp.encode_answer(decoded.errors, media_type), media_type)
+
+
+@login_not_required
+@require_GET
+def list_apis(request: HttpRequest) -> HttpResponse:
+    """Tell `run` which APIs it should read."""
+    try:
+        published = admit_key(request.headers.get("Authorization", ""))
+    except IngestError as error:
+        return _reject(error, otlp.JSON)
+    return HttpResponse(msgspec.json.encode(published.all_apis), otlp.JSON)
 
 
 def admit_key(authorization: str) -> Settings:

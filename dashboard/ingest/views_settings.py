@@ -7,7 +7,8 @@ from django.http import HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404, redirect
 from django.views.decorators.http import require_GET, require_POST
 
-from dashboard.catalog.discovery import add_found_api, guess_api
+from collector.finding import guess_api
+from dashboard.catalog.discovery import add_found_api
 from dashboard.models import Role, UnwatchedHost
 from dashboard.users.roles import requires
 

@@ -15,12 +15,14 @@ from dashboard.ops.processes import loading
 
 COMMANDS = {
     "serve": "run the proxy, the pages and the background jobs",
+    "run": "run any program unchanged, and record its API calls",
     "demo": "the same on throw-away data, with stand-in APIs under live traffic",
     "api": "add an API, name its endpoints, or declare a limit",
     "import": "record HAR files and access logs",
     "follow": "record an access log as it grows",
     "explain": "say what a response means, storing nothing",
     "key": "make a key for a program",
+    "certificate": "print the certificate of the forward proxy's authority",
     "poll": "ask an API for its quotas at intervals",
     "status": "show every quota now",
     "incidents": "list incidents, with who spent each quota",
@@ -57,7 +59,7 @@ _EXPECTED = (CommandError, ImproperlyConfigured, OSError, DatabaseError, Unicode
 def run(words: list[str]) -> None:
     name, *arguments = words or ["help"]
     if name in ("help", "-h", "--help"):
-        commands = "\n".join(f"    {each:<10}{summary}" for each, summary in COMMANDS.items())
+        commands = "\n".join(f"    {each:<13}{summary}" for each, summary in COMMANDS.items())
         print(HELP.format(usage=USAGE, commands=commands))
     elif name == "--version":
         print(version("quotamark"))

@@ -1,6 +1,6 @@
 """Every table. Times are seconds since the epoch, and unknown is NULL."""
 
-from dashboard.models.access import Installation, Key
+from dashboard.models.access import ForwardProxy, Installation, Key
 from dashboard.models.alerts import Alert, AlertGroup, Channel, Delivery, Rule, Silence, Thresholds
 from dashboard.models.apis import Api, DeclaredLimit, Route, StoredResponseRule
 from dashboard.models.calls import FailedCall, Outcome, RefusalCount, StoredCall
@@ -49,6 +49,7 @@ __all__ = [
     "Endpoint",
     "FailedCall",
     "FailureCount",
+    "ForwardProxy",
     "HeldSpan",
     "Identity",
     "Incident",

@@ -1,6 +1,11 @@
 """The installation's own settings, and the keys that let programs in."""
 
+from contextlib import suppress
+
 from django.db import models
+
+from collector.settings import ForwardSettings
+from dashboard.core.secrets import SecretError, unseal
 
 
 class Installation(models.Model):
@@ -24,3 +29,30 @@ class Key(models.Model):
     reads = models.BooleanField(default=False)  # a key either reads or sends calls
     collects = models.BooleanField(default=False)  # it may also fetch the collectors' settings
     created_at = models.FloatField()
+
+
+class ForwardProxy(models.Model):
+    """The one row of the standing forward proxy's settings. It has an authority while it is on."""
+
+    enabled = models.BooleanField(default=False)
+    tunnel_hosts = models.JSONField(default=list)
+    certificate = models.TextField(blank=True)  # in PEM
+    certified_hosts = models.JSONField(default=list)  # those that the certificate is valid for
+    sealed_key = models.TextField(blank=True)
+
+    @classmethod
+    def current(cls) -> "ForwardProxy":
+        return cls.objects.first() or cls(pk=1)
+
+    @property
+    def key(self) -> bytes | None:
+        """The authority's key, unless there is none or it was sealed under another secret key."""
+        with suppress(SecretError):
+            return bytes.fromhex(unseal(self.sealed_key)) if self.sealed_key else None
+        return None
+
+    def published(self) -> ForwardSettings | None:
+        if not (key := self.key):
+            return None
+        hosts = tuple(self.certified_hosts), tuple(self.tunnel_hosts)
+        return ForwardSettings(self.certificate.encode(), key, *hosts)

@@ -15,7 +15,7 @@ from django.db import DatabaseError, OperationalError, connection
 from collector.settings import SETTINGS_FILE
 from dashboard.core.environment import make_data_dir
 from dashboard.core.locks import locked
-from dashboard.installation import publish_settings
+from dashboard.installation import publish_settings, store_public_url
 from dashboard.ops import processes
 from dashboard.ops.children import Children
 from dashboard.ops.listening import Ports
@@ -44,6 +44,7 @@ def supervise(
     def prepare() -> None:
         migrate()
         check()
+        store_public_url()
         publish_settings()
 
     with locked(settings.DATA_DIR / "running.lock", shared=True):

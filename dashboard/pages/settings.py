@@ -8,10 +8,11 @@ from django.shortcuts import get_object_or_404, redirect, render
 from django.views.decorators.http import require_http_methods, require_POST
 
 from dashboard.alerts.listing import channels_context
+from dashboard.catalog.forward_proxy import uncertified_hosts
 from dashboard.core.grains import DAY
 from dashboard.ingest.listing import sources_context
 from dashboard.installation import site_url
-from dashboard.models import Api, Key, Machine, RejectedBatch, Role
+from dashboard.models import Api, ForwardProxy, Key, Machine, RejectedBatch, Role
 from dashboard.ui.lists import query_listing
 from dashboard.usage.coverage import calls_dropped_since, is_covered
 from dashboard.users.keys import KeyForm, example_call, revoke_key
@@ -29,6 +30,7 @@ def settings_page(request: HttpRequest) -> HttpResponse:
     if key_form.is_valid():
         key_form, new_key = KeyForm(), key_form.save(now)
     apis = query_listing(request, "apis", Api.objects.all(), ("slug", "base_url"), ROWS_A_PAGE)
+    forward_proxy = ForwardProxy.current()
     context = {
         "apis": apis,
         "api_rows": [
@@ -36,6 +38,8 @@ def settings_page(request: HttpRequest) -> HttpResponse:
         ],
         "machines": Machine.objects.filter(seen_at__gt=now - DAY).order_by("name"),
         "keys": query_listing(request, "keys", Key.objects.order_by("name"), ["name"], ROWS_A_PAGE),
+        "forward_proxy": forward_proxy,
+        "uncertified_hosts": uncertified_hosts(forward_proxy),
         "key_form": key_form,
         "new_key": new_key,
         "example_call": example_call(site_url(request)),

@@ -12,6 +12,7 @@ from msgspec.structs import replace
 
 from collector.call import Call
 from collector.exchange import Exchange
+from collector.finding import guess_api, split_origin
 from collector.reading import read_call
 from collector.sources.access_log import read_log, read_logged_call, split_lines
 from collector.sources.entries import (
@@ -23,14 +24,7 @@ from collector.sources.entries import (
     open_content,
 )
 from collector.sources.har import is_har, read_har
-from dashboard.catalog.discovery import (
-    ApiFinder,
-    OwnProxy,
-    add_found_api,
-    guess_api,
-    shows_limits,
-    split_origin,
-)
+from dashboard.catalog.discovery import ApiFinder, OwnProxy, add_found_api, shows_limits
 from dashboard.core.formatting import count
 from dashboard.installation import installation_key, public_url
 from dashboard.models import Api, Coverage, Incident

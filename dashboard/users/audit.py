@@ -27,6 +27,7 @@ from dashboard.models import (
     Channel,
     Client,
     DeclaredLimit,
+    ForwardProxy,
     Installation,
     Key,
     Name,
@@ -217,6 +218,13 @@ def _describe(row: Model) -> tuple[str, FieldValues]:
             return _title("key", row.name), {"it may": use}
         case Installation():
             return "address of the pages", {"public URL": row.public_url}
+        case ForwardProxy():
+            return "forward proxy", {
+                "state": "on" if row.enabled else "off",
+                "tunnels to": row.tunnel_hosts,
+                "certificate for": row.certified_hosts,
+                "authority's key": _Hidden(row.sealed_key),
+            }
         case Upload():
             return "file import", {}
         case SignOn():

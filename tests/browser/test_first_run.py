@@ -1,12 +1,12 @@
 import csv
+import shlex
 import subprocess
-import sys
-from itertools import cycle, islice
 
 from playwright.sync_api import expect
 
 from dashboard.demo.copera import CoperaStandIn
 from dashboard.demo.serving import serve_stand_in
+from tests.support.installation import QUOTAMARK
 from tests.support.needs import program
 from tests.support.recording import T0, entry, har, quota_headers
 
@@ -22,26 +22,20 @@ def test_from_the_first_run_link_to_a_warning_and_a_429(installation, visitor):
         page.get_by_role("button", name="Add the API").click()
         expect(page.locator("#first-call")).to_contain_text("Waiting for the first call")
 
-        runners = {
-            "curl": ["sh", "-c"],
-            "import os": [sys.executable, "-c"],
-            "fetch": [program("node"), "--input-type=module", "-e"],
-        }
-        commands = cycle(
-            [
-                [*runner, page.locator(".snippet code", has_text=text).text_content()]
-                for text, runner in runners.items()
-            ]
-        )
+        by_run = page.locator("#run .snippet code").text_content()
+        base_url = page.locator("#proxy .snippet code").text_content()
+        by_proxy = by_run.partition("\n")[2].replace(f"{origin}/public/v1", base_url)
         environment = installation.env | {"API_TOKEN": "cp_pat_test"}
         program("curl")
 
-        def send(times):
-            """With each of the page's snippets in turn."""
-            for command in islice(commands, times):
-                subprocess.run(command, env=environment, capture_output=True, check=True)
+        def send(times, command=by_proxy):
+            script = f'quotamark() {{ {shlex.join(QUOTAMARK)} "$@"; }}\n{command}'
+            for _ in range(times):
+                subprocess.run(
+                    ["sh", "-c", script], env=environment, capture_output=True, check=True
+                )
 
-        send(1)
+        send(1, by_run)
         expect(page.locator("#first-call.success")).to_contain_text("A call arrived")
         page.get_by_role("link", name="Overview").click()
         send(3)

@@ -161,11 +161,11 @@ def send_calls(reader):
     reader.open("docs/sources", before="quotamark import")
     reader.shell(f"python -c {shlex.quote(TRACED)}")
     reader.read("docs/sources")
-    for page in ("docs/proxy", "docs/hooks", "docs/polling"):
+    for page in ("docs/run", "docs/proxy", "docs/forward-proxy", "docs/hooks", "docs/polling"):
         reader.open(page)
     assert "core: 4,935 of 5,000 calls left" in reader.output("docs/polling", "poll test github")
     assert "daily calls: 860 of 900 calls left" in reader.output("docs/polling", "poll test crm")
-    sent = {"my-app": 2, "checkout": 1, "my-script": 1, "billing": 2}
+    sent = {"my-app": 1, "ci": 1, "checkout-api": 1, "checkout": 1, "my-script": 1, "billing": 2}
     eventually(lambda: sent.items() <= reader.calls().items())
 
 
@@ -184,7 +184,7 @@ def look_at_them(reader):
     assert re.fullmatch(r"QUOTAMARK OK.*\nsynced\n", reader.output("docs/scripts", "verdict"))
     assert re.fullmatch(r"QUOTAMARK OK - yes.*\nsynced\n", reader.output("docs/scripts", "--room"))
     rows = json.loads(reader.output("docs/scripts", "curl"))
-    assert ("github", "my-app", 2) in [(row["api"], row["client"], row["calls"]) for row in rows]
+    assert ("github", "my-app", 1) in [(row["api"], row["client"], row["calls"]) for row in rows]
     assert [column for column in rows[0] if f"`{column}`" not in PAGES["docs/reports.md"]] == []
     assert "GET /users/{username}" in reader.output("docs/reports", "usage.xlsx")
     assert "<h2>Capacity</h2>" in (reader.folder / "capacity.html").read_text("utf-8")
@@ -205,7 +205,7 @@ def administer(reader):
     reader.shell("quotamark api add after-the-backup https://api.example.test")
     reader.read("docs/deployment")
     assert "after-the-backup" not in reader.shell("quotamark config export")
-    assert reader.calls()["my-app"] == 2
+    assert reader.calls()["my-app"] == 1
     for secret in (".env", "quotamark.key", "quotamark.backup"):
         assert (reader.folder / secret).stat().st_mode & 0o077 == 0, secret
 

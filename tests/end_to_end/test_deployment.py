@@ -58,6 +58,8 @@ def test_one_setting_makes_it_right_behind_nginx_with_tls(installation, tmp_path
         assert "Strict-Transport-Security" in page.headers
         assert browser.get(public, headers={"Host": "other.example.test"}).status_code == 400
     assert requests.get(f"{installation.web_url}/healthz", allow_redirects=False).status_code == 200
+    del installation.env["QUOTAMARK_PUBLIC_URL"]  # as in an admin's own shell
+    assert installation.run("user", "invite", "on-call").stdout.startswith(public)
 
 
 @pytest.mark.parametrize(

@@ -36,6 +36,9 @@ SOURCES = {
         "Headers kept of a failed call": "failures:MAX_KEPT_HEADERS failures:MAX_HEADER_CHARS",
     },
     "collector.sources": {
+        "Calls that `run` remembers, to match a hook's report of them": (
+            "run.reporting:MAX_REMEMBERED_CALLS"
+        ),
         "A hook's batch or an OTLP export, as sent and unzipped": "payload:MAX_BYTES",
         "Calls or spans in one": "payload:MAX_ITEMS",
         "Values in its JSON, or attributes in its protobuf": "payload:MAX_VALUES",
@@ -136,6 +139,7 @@ SOURCES = {
         " api.mcp_server:MAX_TEXT_CHARS",
         "Rows of an HTML report": "reports.files:MAIN_LINES reports.files:OTHER_LINES",
         "Lines of gaps in a report's text": "reports.scope:GAP_LINES",
+        "Hosts that the forward proxy tunnels to": "catalog.forward_proxy:MAX_TUNNEL_HOSTS",
         "Rows of an XLSX sheet": "reports.workbook:MAX_ROWS",
     },
     "django": {

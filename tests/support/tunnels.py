@@ -6,6 +6,7 @@ import sys
 
 import trustme
 
+from collector.reading import read_call
 from collector.sources.proxy import server
 from collector.sources.proxy.live_settings import LiveSettings
 from collector.sources.proxy.policy import Watch
@@ -21,7 +22,10 @@ class ReadAddedApis:
         self._tls = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
         self._tls.load_cert_chain(data_dir / "host.pem")
 
-    def reads_tunnel(self, host, port, proxy_headers):
+    def admit(self, peer, proxy_headers):
+        pass
+
+    def reads_tunnel(self, host, port):
         return any(
             parse_base(api.base_url).origin.port == port for api in self._settings.reread().apis
         )
@@ -33,7 +37,9 @@ class ReadAddedApis:
         for look in (self._settings.recent, self._settings.reread):
             for api in (settings := look()).apis:
                 if parse_base(api.base_url).origin == origin:
-                    return Watch(api, settings.installation_key, proxy_headers.get("x-name"))
+                    key = settings.installation_key
+                    read = functools.partial(read_call, api=api, installation_key=key)
+                    return Watch(api, proxy_headers.get("x-name"), read)
         return None
 
     def not_read(self, host, port, reason):

@@ -52,8 +52,9 @@ def _reporter(url: str | None, key: str | None, client: str | None) -> Reporter 
     setting = os.environ.get
     try:
         target = Target.parse(
-            url or setting("QUOTAMARK_URL", ""),
-            key or setting("QUOTAMARK_KEY", ""),
+            # Under `quotamark run`, which alone knows the calls that its proxy has seen too.
+            setting("_QUOTAMARK_RUN_URL") or url or setting("QUOTAMARK_URL", ""),
+            setting("_QUOTAMARK_RUN_KEY") or key or setting("QUOTAMARK_KEY", ""),
             # Under the same name, quotamark knows this program's spans for repeats.
             client or setting("QUOTAMARK_CLIENT") or setting("OTEL_SERVICE_NAME"),
         )

@@ -142,7 +142,7 @@ class BatchSender:
             is_due = time.monotonic() - sent_at >= IDLE_SEND_S
             if request or is_due or self._unsent or self._waiting or self._dropped:
                 sent_at = time.monotonic()
-                self._send_all(last=request is not None)
+                self.send_all(last=request is not None)
             if request is not None:
                 self._finish(request)
             wait_s = SEND_S
@@ -150,14 +150,17 @@ class BatchSender:
                 wait_s = min(2 ** min(self._failures - 1, 8), MAX_BACKOFF_S)
                 wait_s *= random.SystemRandom().uniform(0.7, 1)
 
+    def unsent_calls(self) -> int:
+        return len(self._waiting) + len(self._unsent.calls if self._unsent else ())
+
     def _finish(self, request: FlushRequest) -> None:
-        if unsent := len(self._waiting) + len(self._unsent.calls if self._unsent else ()):
+        if unsent := self.unsent_calls():
             log.warning("quotamark: %d calls are unsent, and lost if the program ends.", unsent)
         self.awaited = None
         request.finish()
 
     @guarded
-    def _send_all(self, last: bool) -> None:
+    def send_all(self, last: bool) -> None:
         if self._unsent is not None and not self._deliver(self._unsent):
             return
         left = len(self._waiting)  # what comes from now on is for the next round
@@ -198,7 +201,7 @@ class BatchSender:
     def _deliver(self, batch: PendingBatch) -> bool:
         """Sends the batch, and returns False if it must be offered again."""
         try:
-            status, answer = self._post(batch)
+            status, answer = self.post(batch)
             if status == 200:
                 reply = json.loads(answer)
                 self._apis = list(reply["apis"])
@@ -222,17 +225,19 @@ class BatchSender:
         self._failures += 1
         return False
 
-    def _post(self, batch: PendingBatch) -> tuple[int, bytes]:
+    def encode(self, batch: PendingBatch) -> bytes:
+        heading = {"sender": self._name, "client": self._target.client, **batch.heading}
+        heading.update(apis=self._apis, sent_at=time.time(), unwatched=unwatched)
+        return b'%b,"calls":[%b]}' % (json.dumps(heading).encode()[:-1], b",".join(batch.calls))
+
+    def post(self, batch: PendingBatch) -> tuple[int, bytes]:
         """Posts with `http.client`, which no hook watches and which follows no redirect."""
         scheme, _, rest = self._target.url.partition("://")
         host, slash, path = rest.partition("/")
         connect = http.client.HTTPSConnection if scheme == "https" else http.client.HTTPConnection
         with closing(connect(host, timeout=TIMEOUT_S)) as connection:
             connection.connect()  # first, so that the time that it takes is not taken for skew
-            heading = {"sender": self._name, "client": self._target.client, **batch.heading}
-            heading.update(apis=self._apis, sent_at=time.time(), unwatched=unwatched)
-            calls = b",".join(batch.calls)
-            body = b'%b,"calls":[%b]}' % (json.dumps(heading).encode()[:-1], calls)
+            body = self.encode(batch)
             headers = {
                 "Authorization": f"Bearer {self._target.key}",
                 "Content-Type": "application/json",

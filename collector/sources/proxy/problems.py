@@ -14,7 +14,7 @@ log = logging.getLogger("collector.sources.proxy")
 
 class ProxyProblem(Enum):
     BAD_REQUEST = 400, "The request is ambiguous or not HTTP/1.1. The proxy's own port has no TLS."
-    NOT_A_PATH = 400, "This is no forward proxy. Set the program's base URL to /SLUG on it."
+    NOT_A_PATH = 400, "The forward proxy is off. Turn it on, or use /SLUG as the base URL."
     OUTSIDE_BASE_URL = 400, "The path's dot segments could lead out of the API's base URL."
     BAD_KEY = 401, "A valid quotamark key is needed, as X-Quotamark-Key or as /KEY/SLUG."
     HOST_NOT_ALLOWED = 403, "The proxy forwards only to added APIs and to the hosts listed for it."

@@ -18,6 +18,7 @@ from collector.sources.proxy.live_settings import LiveSettings
 from collector.sources.proxy.policy import CallSink, ForwardPolicy
 from collector.sources.proxy.problems import log_bug
 from collector.sources.proxy.routing import Reverse
+from collector.sources.proxy.standing import StandingPolicy
 from collector.sources.proxy.upstream import Upstream
 from collector.sources.proxy.wire import Wire
 from collector.spool.outbox import Outbox
@@ -59,7 +60,8 @@ async def _serve_until_signal(
 
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, on_signal)
-    async with serving(listener, sink, reverse=reverse, grace_s=SHUTDOWN_GRACE_S):
+    forward = StandingPolicy(reverse.settings)
+    async with serving(listener, sink, reverse=reverse, forward=forward, grace_s=SHUTDOWN_GRACE_S):
         gc.freeze()  # or each full collection would stall every call to go over all that is loaded
         if ready is not None:
             ready()

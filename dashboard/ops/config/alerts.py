@@ -28,7 +28,9 @@ def apply_thresholds(table: Table, api: Api, quota: str = "") -> None:
 
 
 def apply_public_url(document: Table) -> None:
-    data = document.read({"public_url": str}, ["apis", "teams", "prices", "channels"])
+    data = document.read(
+        {"public_url": str}, ["apis", "forward_proxy", "teams", "prices", "channels"]
+    )
     if data:
         document.valid(PublicUrlForm(data), "").save_public_url()
 

@@ -15,6 +15,7 @@ from dashboard.ops.config.alerts import apply_channel, apply_public_url, apply_t
 from dashboard.ops.config.apis import apply_api, apply_limit, apply_response_rule
 from dashboard.ops.config.document import ConfigError, Table, dotted
 from dashboard.ops.config.exporting import stored_config
+from dashboard.ops.config.forward_proxy import apply_forward_proxy
 from dashboard.ops.config.polls import apply_poll
 from dashboard.ops.config.prices import apply_price
 from dashboard.ops.config.teams import apply_team
@@ -77,6 +78,9 @@ class _Run:
                 self._warn(table, apply_api(table))
             if api := Api.objects.filter(slug=table.name.lower()).first():
                 self._apply_parts(table, api, moved=api.base_url != base_urls.get(api.slug))
+        with self._one_setting():  # after the APIs, which its certificate names
+            table = document.table("forward_proxy")
+            self._warn(table, apply_forward_proxy(table))
         for table in self._named(document, "channels"):
             with self._one_setting():
                 apply_channel(table, self.now)

@@ -9,6 +9,7 @@ from dashboard.models import Api, Channel, Installation
 from dashboard.ops.config.alerts import export_channel, export_thresholds
 from dashboard.ops.config.apis import export_api, export_limit, export_response_rule
 from dashboard.ops.config.document import Secret, dotted
+from dashboard.ops.config.forward_proxy import export_forward_proxy
 from dashboard.ops.config.polls import export_poll
 from dashboard.ops.config.prices import export_prices
 from dashboard.ops.config.teams import export_teams
@@ -31,6 +32,7 @@ def stored_config() -> dict[str, Any]:
     return _filled(
         public_url=Installation.objects.values_list("public_url", flat=True).first(),
         apis={api.slug: _api(api) for api in Api.objects.all()},
+        forward_proxy=export_forward_proxy(),
         teams=export_teams(),
         prices=export_prices(),
         channels={channel.name: export_channel(channel) for channel in Channel.objects.all()},

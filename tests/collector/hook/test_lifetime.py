@@ -194,7 +194,7 @@ def test_a_full_queue_drops_calls_counts_them_and_covers_no_later_time(monkeypat
             watch.end()
         reporting._pass_on(everything=True)
         full_by = time.time()
-        reporting._sender._send_all(last=False)
+        reporting._sender.send_all(last=False)
     *early, final = receiver.batches()
     assert len(receiver.calls()) + final.dropped[0].calls == 50
     assert {(len(batch.calls), batch.end - batch.start) for batch in early} == {(3, 0)}

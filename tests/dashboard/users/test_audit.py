@@ -34,7 +34,7 @@ pytestmark = pytest.mark.django_db
 OPENAPI = json.dumps({"openapi": "3.0.0", "paths": {"/b/{id}": {"get": {}}}}).encode()
 SETTINGS = (
     *("Account", "Api", "Channel", "Client", "DeclaredLimit", "Endpoint", "Installation", "Key"),
-    *("Poll", "Route", "SavedReport", "SignOn", "Silence", "Thresholds"),
+    *("ForwardProxy", "Poll", "Route", "SavedReport", "SignOn", "Silence", "Thresholds"),
 )
 CHANGE_NO_SETTING = {
     "settings/changes",
@@ -47,6 +47,8 @@ CHANGE_NO_SETTING = {
 }
 # Each has a test of its own, beside its feature.
 TESTED_APART = {
+    "settings/forward-proxy",
+    "settings/forward-proxy/renew",
     "settings/prices",
     "settings/prices/<int:pk>/remove",
     "settings/teams",
@@ -58,7 +60,7 @@ TESTED_APART = {
 }
 COMMANDS_THAT_CHANGE_NO_SETTING = {
     *("backup", "collect", "demo", "doctor", "explain", "migrate", "report", "restore"),
-    *("incidents", "runserver", "serve", "status", "web", "work"),
+    *("follow", "incidents", "mcp", "run", "runserver", "serve", "status", "web", "work"),
 }
 
 
@@ -180,6 +182,7 @@ def test_every_command_logs_its_change(base_url, tmp_path, monkeypatch):
     (tmp_path / "a.har").write_text(json.dumps({"log": {"entries": [entry]}}))
     (tmp_path / "a.json").write_bytes(OPENAPI)
     (tmp_path / "a.toml").write_text("apis.a.archived = true")
+    (tmp_path / "on.toml").write_text("forward_proxy.enabled = true")
     run(f"api add a {base_url} --provider monday", "added API a")
     run("api plan a pro", "changed API a")
     run("api routes a a.json", "added OpenAPI description of a")
@@ -187,6 +190,9 @@ def test_every_command_logs_its_change(base_url, tmp_path, monkeypatch):
     run("poll add a --path /me", "added poll probe of a")
     run("poll remove a", "removed poll probe of a")
     run("config apply a.toml", "changed API a")
+    run("config apply on.toml", "added forward proxy")
+    run("api add later https://later.test", "added API later")
+    run("certificate --renew", "changed forward proxy")
     run("import a.har", "added API found-test")
     run("key add ci", "added key ci")
     run("user admin boss --from-env PASSWORD", "added person boss")

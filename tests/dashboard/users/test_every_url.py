@@ -45,6 +45,7 @@ READ_API = ("quotas", "status", "room", "usage", "refusals", "incidents", "alert
 # These take a key: the method that each serves, and whom it lets in.
 KEYED = {
     "ingest": ("post", {"send", "collect"}),
+    "ingest/apis": ("get", {"send", "collect"}),
     "v1/traces": ("post", {"send", "collect"}),
     "collector/shipments": ("post", {"collect"}),
     "metrics": ("get", {"read"}),

@@ -1,0 +1,120 @@
+"""The policy of the standing forward proxy: it needs a key, and is no open relay."""
+
+import base64
+import ssl
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from fnmatch import fnmatchcase
+from functools import partial
+from typing import TypeVar
+
+from yarl import URL
+
+from collector.finding import BaseUrls
+from collector.reading import read_call
+from collector.settings import Settings, hash_key
+from collector.sources.proxy.authority import Authority
+from collector.sources.proxy.live_settings import LiveSettings
+from collector.sources.proxy.policy import Unread, Watch
+from collector.sources.proxy.problems import ProxyError, ProxyProblem
+from collector.sources.proxy.routing import climbs_out, parse_base, parse_origin
+
+Decision = TypeVar("Decision")
+
+
+def read_credentials(proxy_headers: Mapping[str, str]) -> tuple[str, str]:
+    """Returns the user name and the password that a caller gave the proxy, or empty texts."""
+    scheme, _, encoded = proxy_headers.get("proxy-authorization", "").partition(" ")
+    with suppress(ValueError):
+        if scheme.lower() == "basic":
+            user, _, password = base64.b64decode(encoded).decode().rpartition(":")
+            return user, password
+    return "", ""
+
+
+class StandingPolicy:
+    """Decides by the settings as they are now."""
+
+    def __init__(self, settings: LiveSettings) -> None:
+        self._settings = settings
+        self._rules: _Rules | None = None
+
+    def admit(self, peer: tuple[str, int], proxy_headers: Mapping[str, str]) -> None:
+        self._decide(lambda rules: rules.client(proxy_headers))
+
+    def reads_tunnel(self, host: str, port: int) -> bool:
+        return self._decide(lambda rules: rules.reads_tunnel(host, port))
+
+    def tls_context(self, host: str) -> ssl.SSLContext:
+        return self._decide(lambda rules: rules.authority.tls_context(host))
+
+    def watch(
+        self, origin: URL, target: str, headers: Mapping[str, str], proxy_headers: Mapping[str, str]
+    ) -> Watch | None:
+        # Another Host could reach a site that shares the allowed one's address.
+        if "host" in headers and parse_origin(origin.scheme, headers["host"]) != origin:
+            raise ProxyError(ProxyProblem.HOST_NOT_ALLOWED)
+        return self._decide(lambda rules: rules.watch(origin, target, rules.client(proxy_headers)))
+
+    def not_read(self, host: str, port: int, reason: Unread) -> None:
+        if reason == "http2":
+            self._decide(lambda rules: rules.allow_unread(host, port))
+
+    def _decide(self, decide: "Callable[[_Rules], Decision]") -> Decision:
+        try:
+            return decide(self._rules_of(self._settings.recent()))
+        except ProxyError:  # the API, the host or the key may have been added a moment ago
+            return decide(self._rules_of(self._settings.reread()))
+
+    def _rules_of(self, settings: Settings) -> "_Rules":
+        if self._rules is None or self._rules.settings != settings:
+            self._rules = _Rules(settings)
+        self._rules.settings = settings  # so that the next comparison is of one object with itself
+        return self._rules
+
+
+class _Rules:
+    """What one version of the settings allows."""
+
+    def __init__(self, settings: Settings) -> None:
+        if settings.forward is None:
+            raise ProxyError(ProxyProblem.NOT_A_PATH)
+        self.settings, self._forward = settings, settings.forward
+        self.authority = Authority(settings.forward.certificate, settings.forward.key)
+        self._apis = BaseUrls((api.base_url, api) for api in settings.apis)
+        origins = (parse_base(api.base_url).origin for api in settings.apis)
+        self._origins = {(origin.raw_host, origin.port): origin for origin in origins}
+
+    def client(self, proxy_headers: Mapping[str, str]) -> str | None:
+        """Returns the caller's name, or refuses one that has no valid key."""
+        client, key = read_credentials(proxy_headers)
+        if hash_key(key) not in self.settings.key_hashes:
+            raise ProxyError(ProxyProblem.PROXY_KEY)
+        return client or None
+
+    def reads_tunnel(self, host: str, port: int) -> bool:
+        origin = self._origins.get((host, port))
+        if origin and (origin.scheme == "http" or host in self._forward.certified_hosts):
+            return True
+        self.allow_unread(host, port)
+        return False
+
+    def watch(self, origin: URL, target: str, client: str | None) -> Watch | None:
+        api = self._apis.find(f"{origin}{target}")
+        if api is None:
+            self.allow_unread(origin.raw_host or "", origin.port or 0)
+            return None
+        if climbs_out(target.removeprefix(parse_base(api.base_url).path)):
+            self.allow_unread(origin.raw_host or "", origin.port or 0)
+        read = partial(read_call, api=api, installation_key=self.settings.installation_key)
+        return Watch(api, client, read)
+
+    def allow_unread(self, host: str, port: int) -> None:
+        """Refuses a host unless it is listed, or all of it is an API."""
+        name = f"[{host}]" if ":" in host else host
+        names = [f"{name}:{port}", *([name] if port in (80, 443) else [])]
+        patterns = (entry.replace("[", "[[]") for entry in self._forward.tunnel_hosts)
+        origin = self._origins.get((host, port))
+        is_listed = any(fnmatchcase(each, pattern) for pattern in patterns for each in names)
+        if not (is_listed or (origin and self._apis.find(str(origin)))):
+            raise ProxyError(ProxyProblem.HOST_NOT_ALLOWED)

@@ -1,0 +1,84 @@
+"""The lines that a run prints when its program has ended."""
+
+import threading
+from collections import defaultdict
+from dataclasses import dataclass
+from math import inf
+
+from collector.call import Call, Reading
+
+MAX_NOTED_HOSTS = 1000
+MAX_NAMED_HOSTS = 10  # in one line
+
+# Why a host's calls were not read.
+NOT_AN_API = "as they are neither added APIs nor known providers"
+OUTSIDE_BASE_URL = "where they were called outside an API's base URL"
+ONLY_HTTP2 = "as the program offered only HTTP/2"
+NOT_TRUSTED = "as the program did not take the run's certificate, which failed that connection"
+
+
+@dataclass(slots=True)
+class _ApiTotals:
+    calls: int = 0
+    refusals: int = 0
+    errors: int = 0
+    tightest: Reading | None = None
+
+
+class Summary:
+    """The totals of one run. Any thread may add to them."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._apis: dict[str, _ApiTotals] = defaultdict(_ApiTotals)
+        self._unread: dict[str, set[str]] = defaultdict(set)
+
+    def count(self, call: Call) -> None:
+        with self._lock:
+            totals = self._apis[call.api]
+            totals.calls += 1
+            if call.failure:
+                totals.refusals += call.failure.kind is not None
+                totals.errors += call.failure.kind is None
+            for reading in call.readings:
+                totals.tightest = min(reading, totals.tightest or reading, key=_room)
+
+    def note_unread(self, host: str, port: int, reason: str) -> None:
+        name = f"[{host}]" if ":" in host else host
+        with self._lock:
+            if len(self._unread[reason]) < MAX_NOTED_HOSTS:
+                self._unread[reason].add(name if port in (80, 443) else f"{name}:{port}")
+
+    def lines(self) -> list[str]:
+        with self._lock:
+            lines = [_api_line(slug, totals) for slug, totals in sorted(self._apis.items())]
+            lines = lines or ["No call to an added API or a known provider was seen."]
+            for reason, hosts in self._unread.items():
+                names = ", ".join(sorted(hosts)[:MAX_NAMED_HOSTS])
+                more = " and more" if len(hosts) > MAX_NAMED_HOSTS else ""
+                lines.append(f"Hosts not read, {reason}: {names}{more}")
+            if NOT_AN_API in self._unread and not self._apis:
+                lines.append("To read one, add it with: quotamark api add NAME BASE_URL")
+        return lines
+
+
+def _room(reading: Reading) -> tuple[float, float]:
+    """Returns the share of a quota that is left, and then the amount, for one of unknown size."""
+    unknown_share = inf if reading.remaining else 0
+    return reading.remaining / reading.limit if reading.limit else unknown_share, reading.remaining
+
+
+def _api_line(slug: str, totals: _ApiTotals) -> str:
+    counts = [_count(totals.calls, "call"), _count(totals.refusals, "refusal")]
+    counts += [_count(totals.errors, "error")] if totals.errors else []
+    quota = "No response reported a quota."
+    if tightest := totals.tightest:
+        name = f"{tightest.quota} ({tightest.scope})" if tightest.scope else tightest.quota
+        size = f" of {tightest.limit:,.15g}" if tightest.limit else ""
+        left = f"{round(tightest.remaining, 1):,.15g}{size} {tightest.unit} left"
+        quota = f"The tightest quota was {name}, with {left} at its lowest."
+    return f"{slug}: {', '.join(counts)}. {quota}"
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
