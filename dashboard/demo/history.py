@@ -1,19 +1,19 @@
 """The demo's past: its clients against the stand-ins, on a simulated clock."""
 
 import heapq
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 
 from collector.exchange import Body, Exchange
 from dashboard.demo.clients import ClientRun, Reply
 from dashboard.demo.copera import CoperaStandIn
 from dashboard.demo.monday import MondayStandIn
-from dashboard.demo.stand_in import Request, StandInResponse
+from dashboard.demo.stand_in import Request, StandIn, StandInResponse
 from dashboard.demo.story import Timeline
 
 MONDAY_PLAN = "standard"  # the story is sized for its hard limit of 1,000 calls a day
 
 # These only label the exchanges. Nothing is sent to them.
-ORIGINS = {"copera": "https://api.copera.ai", "monday": "https://api.monday.com"}
+ORIGINS = {"copera": "https://api.copera.ai", "monday": "https://api.monday.com", "openai": "https://api.openai.com",}
 
 
 def make_history(
@@ -25,8 +25,13 @@ def make_history(
     """
     story = Timeline(start, end)
     copera.outages.append(story.copera_outage)
-    stand_ins = {"copera": copera, "monday": monday}
-    jobs = story.jobs()
+    return play({"copera": copera, "monday": monday}, story.jobs(), end)
+
+
+def play(
+    stand_ins: Mapping[str, StandIn], jobs: Sequence[ClientRun], end: float
+) -> Iterator[tuple[str, Exchange]]:
+    """Yield the exchanges of jobs that are given in order of their start."""
     # When each job next acts, and the reply that it is to get. In time order, so already a heap.
     due: list[tuple[float, int, Reply | None]] = [(job.at, n, None) for n, job in enumerate(jobs)]
     while due and due[0][0] < end:

@@ -9,7 +9,7 @@ import time
 import aiohttp
 from yarl import URL
 
-from dashboard.demo import catalog
+from dashboard.demo import catalog, openai
 from dashboard.demo.clients import ClientRun, Reply, WebApp, legacy_importer, nightly_sync
 from dashboard.demo.copera_routes import BASE_PATH
 from dashboard.demo.stand_in import Request
@@ -19,6 +19,7 @@ COPERA_VISIT_GAP_S = 3
 MONDAY_VISIT_GAP_S = 48  # 75 calls an hour, which keeps its one-minute gauges current
 POLL_S = 0.1
 CALL_TIMEOUT_S = 30
+CHAT_GAP_S = 50
 VISITOR_CALLS = 33  # the endpoint allows 30
 
 
@@ -47,11 +48,13 @@ def plan_round(web_app: WebApp, at: float) -> list[ClientRun]:
         *web_app.crowd(at + 8, "copera", catalog.LIST_ROWS, 2, gap_s=4),
         *(web_app.visit(at + s, "copera") for s in range(0, ROUND_S, COPERA_VISIT_GAP_S)),
         *(web_app.visit(at + s, "monday") for s in range(0, ROUND_S, MONDAY_VISIT_GAP_S)),
+        openai.chats(at, openai.SUPPORT_BOT, ROUND_S // CHAT_GAP_S, CHAT_GAP_S),
     ]
 
 
 def _url(proxy_url: str, api: str, client: str, request: Request) -> str:
-    return f"{proxy_url.rstrip('/')}/{api}@{client}{request.target.removeprefix(BASE_PATH)}"
+    path = request.target.removeprefix(openai.BASE_PATH if api == "openai" else BASE_PATH)
+    return f"{proxy_url.rstrip('/')}/{api}@{client}{path}"
 
 
 async def _run_until(proxy_url: str, stop: threading.Event) -> None:
