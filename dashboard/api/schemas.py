@@ -44,7 +44,7 @@ class UsageQuery(TeamsQuery):
     last: Day | None = Field(None, alias="to", description="It counts too. Default: today.")
     tz: str = "UTC"
     by: str = Field(
-        "api,endpoint", description="Any of api, endpoint, client, account, team and day."
+        "api,endpoint", description="Any of api, endpoint, client, account, team, model and day."
     )
     endpoint: list[str] = []
     client: list[str] = []
@@ -129,6 +129,12 @@ class UsageRow(BaseModel):
     calls: int
     refused: int
     errors: int
+    input_tokens: int | None = Field(description="Cached ones included.")
+    cached_tokens: int | None
+    output_tokens: int | None
+    spend_usd: float | None = Field(description="An estimate. Null if no call has a price.")
+    unpriced_calls: int = Field(description="Unless it is 0, spend is at least `spend_usd`.")
+    spend_note: str | None = Field(description="Why those calls have no price, and the remedy.")
 
 
 class Refusal(BaseModel):

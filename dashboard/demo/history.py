@@ -13,7 +13,11 @@ from dashboard.demo.story import Timeline
 MONDAY_PLAN = "standard"  # the story is sized for its hard limit of 1,000 calls a day
 
 # These only label the exchanges. Nothing is sent to them.
-ORIGINS = {"copera": "https://api.copera.ai", "monday": "https://api.monday.com", "openai": "https://api.openai.com",}
+ORIGINS = {
+    "copera": "https://api.copera.ai",
+    "monday": "https://api.monday.com",
+    "openai": "https://api.openai.com",
+}
 
 
 def make_history(

@@ -4,19 +4,22 @@ import signal
 import threading
 import time
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from itertools import chain
 
 from django.contrib.auth.models import User
 from django.urls import reverse
 
 from collector.call import Call
+from collector.exchange import Exchange
 from collector.reading import read_call
 from dashboard.core.grains import DAY
 from dashboard.demo.clients import LOAD_TEST, NIGHTLY_SYNC, WEB_APP
 from dashboard.demo.copera import CoperaStandIn
-from dashboard.demo.history import MONDAY_PLAN, make_history
+from dashboard.demo.history import MONDAY_PLAN, make_history, play
 from dashboard.demo.live import curl_loop, run_clients
 from dashboard.demo.monday import MondayStandIn
+from dashboard.demo.openai import OpenAiStandIn, past_chats
 from dashboard.demo.serving import serve_stand_in
 from dashboard.installation import installation_key
 from dashboard.models import Account, Api, Client, Coverage, Team, Usage
@@ -34,17 +37,24 @@ def run_demo(ports: Ports, say: Callable[[str], None]) -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the data is removed
     say(f"Making {HISTORY_DAYS} days of history…")
     copera, monday = CoperaStandIn(), MondayStandIn(MONDAY_PLAN)
-    stop = threading.Event()
-    with serve_stand_in(copera) as copera_url, serve_stand_in(monday) as monday_url:
+    openai, stop = OpenAiStandIn(), threading.Event()
+    with (
+        serve_stand_in(copera) as copera_url,
+        serve_stand_in(monday) as monday_url,
+        serve_stand_in(openai) as openai_url,
+    ):
         Api.objects.create(
             slug="copera", provider_name="copera", base_url=f"{copera_url}/public/v1"
         )
         Api.objects.create(
             slug="monday", provider_name="monday", base_url=monday_url, plan=MONDAY_PLAN
         )
+        Api.objects.create(slug="openai", provider_name="openai", base_url=f"{openai_url}/v1")
         User.objects.create_superuser("demo")
         now = time.time()
-        record_history(copera, monday, now - HISTORY_DAYS * DAY, now)
+        start = now - HISTORY_DAYS * DAY
+        chats = play({"openai": openai}, past_chats(start, now), now)
+        record_history(chain(make_history(copera, monday, start, now), chats), start, now)
         label_accounts()
         add_teams()
         proxy_url = ports.proxy_url
@@ -82,12 +92,12 @@ def label_accounts() -> None:
     Account.objects.filter(pk__in=tested).update(label="staging")
 
 
-def record_history(copera: CoperaStandIn, monday: MondayStandIn, start: float, end: float) -> None:
+def record_history(exchanges: Iterable[tuple[str, Exchange]], start: float, end: float) -> None:
     apis = {api.slug: api for api in Api.objects.all()}
     watched = {slug: api.watched() for slug, api in apis.items()}
     key = installation_key()
     calls: dict[str, list[Call]] = defaultdict(list)
-    for slug, exchange in make_history(copera, monday, start, end):
+    for slug, exchange in exchanges:
         calls[slug].append(read_call(exchange, watched[slug], key))
     for slug, api in apis.items():
         record_calls(api.pk, calls[slug], end)

@@ -9,6 +9,7 @@ from dashboard.ingest.listing import span_notes
 from dashboard.ingest.polls.summary import is_only_polled, summaries
 from dashboard.models import Api, Name, Role
 from dashboard.pages.gauges import gauge_lists
+from dashboard.pages.spend import spend_section
 from dashboard.pages.tables import breakdown_of, errors_by_code, joined_counts, usage_table
 from dashboard.pages.traffic import traffic
 from dashboard.pages.warnings import open_incidents, warnings_of
@@ -43,6 +44,7 @@ def api_page(request: HttpRequest, slug: str) -> HttpResponse:
         "incidents": incidents[:INCIDENTS_SHOWN],
         "open_count": len(incidents),
         "warnings": warnings_of(gauges, incidents)[:WARNINGS_SHOWN],
+        "spend": spend_section(request, api, period),
         "endpoints": usage_table(request, breakdown, "endpoint", peaks=counted_peaks),
         "clients": usage_table(request, breakdown, "client"),
         "accounts": usage_table(request, breakdown, "account", joined=joined_counts(dimensions)),

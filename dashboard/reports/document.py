@@ -9,6 +9,7 @@ from dashboard.reports.limited import ReportedIncident
 from dashboard.reports.lines import COMPARABLE_COVERAGE, Line
 from dashboard.reports.scope import length_text, listed, scope_of, span_text
 from dashboard.reports.usage import Report
+from dashboard.usage.spend import Spend
 
 DEFAULT_TITLE = "API usage"
 HEADINGS = {
@@ -17,6 +18,7 @@ HEADINGS = {
     "client": "Client",
     "account": "Account",
     "team": "Team",
+    "model": "Model",
     "day": "Day",
 }
 
@@ -35,7 +37,12 @@ class ReportTable:
 
     @property
     def has_cost(self) -> bool:
-        return any(line.totals.costs for line in self.lines)
+        """Whether it has costs other than tokens, which have columns of their own."""
+        return any(line.totals.costs.keys() - {"tokens"} for line in self.lines)
+
+    @property
+    def has_spend(self) -> bool:
+        return any(line.spend.calls for line in self.lines)
 
     @property
     def has_change(self) -> bool:
@@ -55,6 +62,7 @@ class Document:
             "APIs": ["api"],
             "Endpoints": ["api", "endpoint"],
             "Clients": ["api", "client"],
+            **({"Models": ["api", "model"]} if report.spend.calls else {}),
             f"By {', '.join(named)}": list(report.by),
         }
         total, *tables = (
@@ -64,8 +72,8 @@ class Document:
             )
         )
         self.total = next(iter(total.lines), None)
-        self.apis, self.endpoints, self.clients, asked = tables
-        # The table that was asked for, which may be one of the three.
+        self.apis, self.endpoints, self.clients, *_, asked = tables
+        # The table that was asked for, which may be one of the others.
         self.main = next(table for table in tables if table.by == asked.by)
         self.tables = tables if self.main is asked else tables[:-1]
 
@@ -87,6 +95,7 @@ class Document:
         if self.total is None:
             return ["No calls were recorded in this range."]
         said = [self._volume(self.total), self._refusals(self.total), *self._peak()]
+        said += self._spend(self.total.spend)
         lines = self.apis.lines
         if thin := [line.names["api"] for line in lines if line.coverage < COMPARABLE_COVERAGE]:
             where = f" at {listed(thin)}" if len(thin) < len(lines) else ""
@@ -135,6 +144,12 @@ class Document:
             incidents = count(len(self.incidents), "incident")
             text += f" Calls were limited for {length_text(total.limited_s)}, in {incidents}."
         return f"{text} {failed}"
+
+    def _spend(self, spend: Spend) -> list[str]:
+        if spend.usd is None:
+            return ["No call to a model has a price, so spend is not known."] if spend.calls else []
+        unpriced = f"; {count(spend.unpriced_calls, 'call')} had no price" if spend.unpriced else ""
+        return [f"The estimated spend on models was {spend.usd_text}{unpriced}."]
 
     def _peak(self) -> list[str]:
         peaks = {line.names["api"]: line.totals.peak or 0 for line in self.apis.lines}

@@ -11,6 +11,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from dashboard.core.formatting import dollars
 from dashboard.reports.lines import FIGURES, Row
 
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
@@ -73,4 +74,6 @@ def to_table(columns: Sequence[str], rows: Sequence[Row]) -> str:
 def _cell(column: str, value: object) -> str:
     if not isinstance(value, int | float):
         return "–" if value is None else str(value)
+    if column == "spend_usd":
+        return dollars(value)
     return f"{value:.1%}" if column in _SHARES else f"{value:,}"

@@ -8,13 +8,16 @@ from typing import Any
 
 from dashboard.core.period import Span
 from dashboard.reports.ranges import length_s
+from dashboard.usage.spend import Spend
 from dashboard.usage.totals import Totals
 
 Row = dict[str, Any]
 
+SPEND_FIGURES = ("input_tokens", "cached_tokens", "output_tokens", "spend_usd", "unpriced_calls")
 FIGURES = (
     *("calls", "refused", "errors", "share", "cost", "cost_unit", "peak_use", "limited_s"),
     *("p50_ms", "p95_ms", "calls_before", "change", "coverage", "calls_without_cost"),
+    *SPEND_FIGURES,
 )
 COMPARABLE_COVERAGE = 0.95
 MIXED_UNITS = "mixed"
@@ -28,6 +31,7 @@ class Line:
     coverage: float  # of its least covered API: the share of the time that was collected
     coverage_before: float
     totals: Totals = field(default_factory=Totals)
+    spend: Spend = field(default_factory=Spend)
     counted_before: int = 0
     limited: set[Span] = field(default_factory=set)
     share: float = 1
@@ -38,6 +42,8 @@ class Line:
         self.coverage_before = min(self.coverage_before, other.coverage_before)
         self.coverage_by_api[other.names["api"]] = other.coverage
         self.totals.add(other.totals)
+        if other.spend.calls:
+            self.spend.add(other.spend)
         self.counted_before += other.counted_before
         self.limited |= other.limited
 
@@ -66,7 +72,7 @@ class Line:
         return self.totals.calls / self.calls_before - 1
 
     def row(self) -> Row:
-        totals = self.totals
+        totals, spend = self.totals, self.spend
         return {
             **self.names,
             "calls": totals.calls,
@@ -83,6 +89,12 @@ class Line:
             "change": _rounded(self.change, 4),
             "coverage": _rounded_down(fmean(self.coverage_by_api.values())),
             "calls_without_cost": totals.uncosted,
+            "input_tokens": spend.input_tokens,
+            "cached_tokens": spend.cached_tokens,
+            "output_tokens": spend.output_tokens,
+            "spend_usd": spend.usd,
+            "unpriced_calls": spend.unpriced_calls,
+            "spend_note": " ".join(spend.notes) or None,
         }
 
 

@@ -96,6 +96,8 @@ def scope_of(report: Report) -> list[tuple[str, str]]:
     if report.apis and not report.api_usages:
         otherwise = "Not known: no API has a caller that matches the filters"
     scope += [("Not collected", text) for text in gaps or [otherwise]]
+    if notes := report.spend.notes:
+        scope.append(("Spend", " ".join(notes)))
     return scope + [("Not recorded", text) for text in _losses(report)]
 
 

@@ -9,7 +9,7 @@ from functools import cache, cached_property
 
 from dashboard.catalog.dimensions import DIMENSIONS
 from dashboard.core.period import Span, days_between
-from dashboard.models import Api
+from dashboard.models import Api, ModelUsage
 from dashboard.reports.limited import CallerNames, ReportedIncident, incidents_within
 from dashboard.reports.lines import FIGURES, Line, Row, grouped
 from dashboard.reports.names import FILTERS, NameFilters, ReportDimensions
@@ -23,11 +23,12 @@ from dashboard.reports.ranges import (
     whole_days,
 )
 from dashboard.usage.coverage import gaps_between
+from dashboard.usage.spend import Spend, spend_by, total_of
 from dashboard.usage.totals import Totals, usage_by
 
 __all__ = ["GROUPS", "Report", "Row"]
 
-GROUPS = ("api", *FILTERS, "day")
+GROUPS = ("api", *FILTERS, "model", "day")
 SCOPE_COLUMNS = ("from", "to", "zone", "filters")
 
 
@@ -49,7 +50,7 @@ class Report:
 
     @property
     def columns(self) -> list[str]:
-        return [*self.by, *FIGURES, *SCOPE_COLUMNS]
+        return [*self.by, *FIGURES, "spend_note", *SCOPE_COLUMNS]
 
     @property
     def span(self) -> Span:
@@ -81,6 +82,14 @@ class Report:
         api_usages = (ApiUsage(self, api) for api in self.apis)
         return [api_usage for api_usage in api_usages if all(api_usage.id_filters.values())]
 
+    @cached_property
+    def spend(self) -> Spend:
+        return total_of(line.spend for line in self.model_lines([]))
+
+    def model_lines(self, by: Sequence[str]) -> list[Line]:
+        """Returns the lines of the calls to models alone. They have no latency and no peaks."""
+        return grouped((line for one in self.api_usages for line in one.model_lines(by)), by)
+
     def rows(self) -> list[Row]:
         """Return the rows of a plain table. Each repeats the report's range, zone and filters."""
         [lines] = self.tables(self.by)
@@ -93,16 +102,16 @@ class Report:
 
     def tables(self, *groupings: Sequence[str]) -> list[list[Line]]:
         """Return the lines of each grouping, read together so that they agree as calls come in."""
-        parts = {}
-        for daily in {"day" in by for by in groupings}:
-            wanted = {group for by in groupings if ("day" in by) == daily for group in by}
+        parts, plain = {}, {tuple(by) for by in groupings if "model" not in by}
+        for daily in {"day" in by for by in plain}:
+            wanted = {group for by in plain if ("day" in by) == daily for group in by}
             wanted |= {"client"} if "team" in wanted else set()
             grouping = [dimension for dimension in DIMENSIONS if dimension in wanted]
             parts[daily] = [
                 line for api_usage in self.api_usages for line in api_usage.lines(grouping, daily)
             ]
-        lines = {by: grouped(parts["day" in by], by) for by in set(map(tuple, groupings))}
-        return [lines[tuple(by)] for by in groupings]
+        lines = {by: grouped(parts["day" in by], by) for by in plain}
+        return [self.model_lines(by) if "model" in by else lines[tuple(by)] for by in groupings]
 
 
 class ApiUsage:
@@ -157,6 +166,8 @@ class ApiUsage:
                 for key, totals in earlier.items():
                     names = where | dict(zip(grouping, key, strict=True))
                     yield Line(names, *covered, counted_before=totals.calls)
+            for names, spend in self._spend(span, grouping):
+                yield Line(where | names, *covered, spend=spend)
             for owner, share in peaks.within(span):
                 yield Line(where | owner, *covered, Totals(peak=share))
             for caller, limited in self._limited(span).items():
@@ -164,6 +175,28 @@ class ApiUsage:
                     where | dict(zip(DIMENSIONS, caller, strict=True)), *covered, limited=limited
                 )
             last = span, usage
+
+    def model_lines(self, by: Sequence[str]) -> Iterator[Line]:
+        """Yields partial lines of the calls to models, with the names that `by` needs."""
+        grouping = [one for one in (*DIMENSIONS, "model") if one in by]
+        grouping += ["client"] if "team" in by and "client" not in by else []
+        for where, span in self._spans("day" in by):
+            for names, spend in self._spend(span, grouping):
+                if "team" in by:
+                    names["team"] = self.dimensions.team_of(names["client"])
+                totals = Totals(spend.calls, spend.refused, spend.errors)
+                yield Line(where | names, self.coverage(span), 0, totals, spend)
+
+    @cached_property
+    def _has_models(self) -> bool:
+        return ModelUsage.objects.filter(api=self.api).exists()
+
+    def _spend(self, span: Span, grouping: Sequence[str]) -> Iterator[tuple[dict[str, str], Spend]]:
+        dimensions = self.dimensions
+        found = spend_by(dimensions, *span, grouping, self.id_filters) if self._has_models else {}
+        for key, spend in found.items():
+            named = zip(grouping, key, strict=True)
+            yield {d: v if d == "model" else dimensions.shown(d, v.pk) for d, v in named}, spend
 
     def _limited(self, span: Span) -> dict[CallerNames, set[Span]]:
         spans: dict[CallerNames, set[Span]] = defaultdict(set)

@@ -52,6 +52,11 @@ _FIGURES = {
     "calls_before": Column("Calls before", COUNT, 13),
     "change": Column("Change", "+0.0%;-0.0%;0.0%"),
     "coverage": Column("Collected", SHARE),
+    "input_tokens": Column("Input tokens", COUNT, 16),
+    "cached_tokens": Column("Cached tokens", COUNT, 16),
+    "output_tokens": Column("Output tokens", COUNT, 16),
+    "spend_usd": Column("Estimated spend", "[$$-409]#,##0.00##"),
+    "unpriced_calls": Column("Unpriced calls", COUNT),
 }
 _INCIDENTS = (
     *(Column("API"), Column("Incident"), Column("Kind"), Column("Account")),
@@ -85,7 +90,7 @@ class _Sheets:
         document, report = self._document, self._document.report
         self._summary()
         for table in document.tables[1:]:
-            name = table.title if table in (document.endpoints, document.clients) else "Usage"
+            name = "Usage" if table.title.startswith("By ") else table.title
             self._list(name, _columns(table), [_cells(table.by, line) for line in table.lines])
         incidents = [
             (

@@ -1,7 +1,7 @@
 """Tokens and US dollars over a range. Calls are priced when read, so a new price reaches back."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from decimal import Decimal
 from functools import cache
@@ -10,7 +10,7 @@ from typing import Any
 from django.db.models import F, QuerySet, Sum
 
 from dashboard.catalog.dimensions import Dimensions
-from dashboard.core.formatting import count, dollars, percent
+from dashboard.core.formatting import count, dollars, number, percent
 from dashboard.core.grains import DAY, SECOND
 from dashboard.models import Api, ModelUsage
 from dashboard.models.spend import TOKEN_COUNTS, UNREPORTED
@@ -79,9 +79,15 @@ class Spend:
         return f"at least {dollars(self.usd)}" if self.unpriced else dollars(self.usd)
 
     @property
+    def token_texts(self) -> list[str]:
+        """Input, cached and output tokens, as they are shown."""
+        counts = (getattr(self, name) for name in _TOKENS)
+        return [("at least " if self.uncounted and n else "") + number(n) for n in counts]
+
+    @property
     def notes(self) -> list[str]:
-        """Sentences on what share of the calls has no price, why, and what to do about it."""
-        notes = []
+        """Sentences that go with any sum: it is an estimate, and what it leaves out, and why."""
+        notes = ["Spend is an estimate, from tokens and prices."] if self.calls else []
         for reason, text in _REASONS.items():
             models = Counter({name: n for (why, name), n in self.unpriced.items() if why == reason})
             if calls := models.total():
@@ -92,6 +98,13 @@ class Spend:
                     + text.format(", ".join(names[:MODELS_NAMED] + more))
                 )
         return notes
+
+
+def total_of(parts: Iterable[Spend]) -> Spend:
+    total = Spend()
+    for part in parts:
+        total.add(part)
+    return total
 
 
 def spend_by(

@@ -13,7 +13,7 @@ from dashboard.reports.document import DEFAULT_TITLE
 from dashboard.reports.files import BYTE_ORDER_MARK, MEDIA_TYPES, report_file
 from dashboard.reports.formats import to_csv, to_table
 from dashboard.reports.forms import ReportForm
-from dashboard.reports.lines import FIGURES
+from dashboard.reports.lines import FIGURES, SPEND_FIGURES
 from dashboard.reports.names import FILTERS
 from dashboard.reports.ranges import RANGES
 from dashboard.reports.raw import FIELDS, RAW_FORMATS, count_kept, raw_text
@@ -63,7 +63,8 @@ class Command(QuotamarkCommand):
                     f" {missing:,} {options['export']}."
                 )
         elif form == "table":
-            _write_text([to_table([*report.by, *FIGURES], report.rows())], form, options["output"])
+            shown = [one for one in FIGURES if report.spend.calls or one not in SPEND_FIGURES]
+            _write_text([to_table([*report.by, *shown], report.rows())], form, options["output"])
         elif form == "csv":
             _write_text([to_csv(report.columns, report.rows())], form, options["output"])
         else:

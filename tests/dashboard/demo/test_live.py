@@ -9,6 +9,7 @@ import pytest
 from dashboard.demo.copera import CoperaStandIn
 from dashboard.demo.live import curl_loop, run_clients
 from dashboard.demo.monday import MondayStandIn
+from dashboard.demo.openai import OpenAiStandIn
 from dashboard.demo.stand_in import Request
 from tests.support import needs
 
@@ -42,6 +43,7 @@ def proxy():
         server.server_bind()
         server.url = f"http://127.0.0.1:{server.server_port}"
         server.apis = {"copera": (CoperaStandIn(), "/public/v1"), "monday": (MondayStandIn(), "")}
+        server.apis["openai"] = (OpenAiStandIn(), "/v1")
         server.seen = set()
         yield server
 
@@ -71,6 +73,7 @@ def test_clients_wait_for_the_proxy_are_refused_and_stop(proxy):
         ("copera", "legacy-importer", 429),
         ("copera", "web-app", 200),
         ("monday", "web-app", 200),
+        ("openai", "support-bot", 200),
     }
     stop = threading.Event()
     clients = threading.Thread(target=run_clients, args=(proxy.url, stop), daemon=True)

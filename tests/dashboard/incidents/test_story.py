@@ -4,7 +4,7 @@ import pytest
 from django.utils.html import escape
 
 from dashboard.demo.copera import CoperaStandIn
-from dashboard.demo.history import MONDAY_PLAN
+from dashboard.demo.history import MONDAY_PLAN, make_history
 from dashboard.demo.monday import MondayStandIn
 from dashboard.demo.run import record_history
 from dashboard.demo.story import Timeline
@@ -181,7 +181,7 @@ def test_each_of_the_demos_incidents_names_its_true_cause_and_who_retries_early(
     add_api(*COPERA, slug="copera")
     add_api("monday", "https://api.monday.com", slug="monday", plan=MONDAY_PLAN)
     start = T0 - 20 * DAY  # back to the last sort of trouble
-    record_history(CoperaStandIn(), MondayStandIn(MONDAY_PLAN), start, T0)
+    record_history(make_history(CoperaStandIn(), MondayStandIn(MONDAY_PLAN), start, T0), start, T0)
     episodes = Timeline(start, T0).episodes
     found = defaultdict(list)
     for incident in Incident.objects.all():

@@ -109,7 +109,8 @@ def test_a_report_is_a_count_of_the_calls_before_and_after_pruning(zone, middle,
 def check_one(apis, calls, zone, middle, now, data):
     first = middle + timedelta(days=data.draw(st.integers(-3, 1)))
     days = [str(first + timedelta(days=n)) for n in range(data.draw(st.integers(1, 4)))]
-    by = data.draw(st.lists(st.sampled_from(GROUPS), min_size=1, unique=True))
+    groups = [one for one in GROUPS if one != "model"]
+    by = data.draw(st.lists(st.sampled_from(groups), min_size=1, unique=True))
     sort = data.draw(st.sampled_from([None, "endpoint", "client", "account", "team"]))
     filters = {sort: [calls[0][sort]]} if sort else {}
     kept = [one for one in calls if not sort or one[sort] == calls[0][sort]]

@@ -92,7 +92,7 @@ def test_a_call_is_priced_right_or_says_why_not(provider, model, usage, expected
     if isinstance(expected, Unpriced):
         assert (spend.usd, [why for why, _ in spend.unpriced]) == (None, [expected])
     else:
-        assert (spend.usd, spend.notes) == (expected, [])
+        assert (spend.usd, spend.unpriced_calls) == (expected, 0)
 
 
 def test_a_batch_job_is_unpriced_and_a_refusal_is_free():
@@ -101,7 +101,7 @@ def test_a_batch_job_is_unpriced_and_a_refusal_is_free():
     assert (total(api).usd, total(api).refused) == (0, 1)
     record(api, model_call(api, "gpt-5", MILLION), model_call(api, None, None, "/batches"))
     assert total(api).usd_text == "at least $1.25"
-    assert total(api).notes[0].startswith("Unpriced: 1 call (50%). A batch job's tokens")
+    assert total(api).notes[1].startswith("Unpriced: 1 call (50%). A batch job's tokens")
 
 
 def test_an_own_price_reaches_calls_that_were_pruned():
