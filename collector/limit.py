@@ -33,7 +33,8 @@ class Limit:
     per_endpoint: bool = False
     per_account: bool = True
     # What a call adds to it. With "calls", each is one, a refused one too.
-    counts: Literal["weight", "calls", "input_tokens"] = "weight"
+    counts: Literal["weight", "calls", "input_tokens", "tokens", "dollars"] = "weight"
+    team: str = ""  # a budget may count one team's calls alone
     sliding: bool = True  # False: it resets by the clock, as the next three say
     zone: str = "UTC"
     reset_time: time = time()
@@ -41,7 +42,12 @@ class Limit:
 
     @property
     def unit(self) -> str:
-        return "tokens" if self.counts == "input_tokens" else "calls"
+        return {"weight": "calls", "input_tokens": "tokens"}.get(self.counts, self.counts)
+
+    @property
+    def is_budget(self) -> bool:
+        """Whether it is the admin's own aim for calls to models, which no API enforces."""
+        return self.counts in ("tokens", "dollars")
 
     def is_soft(self, plan: str) -> bool:
         return self.soft or plan in self.soft_on

@@ -30,7 +30,8 @@ def quota(gauge: Gauge, site: str) -> Described:
     return {
         "id": gauge.id,
         **status_row(gauge),
-        **_values(gauge, "unit", "window_s"),
+        **_values(gauge, "unit", "window_s", "is_budget"),
+        "calls_left_out": gauge.level.left_out,
         **_times(gauge, "read_at"),
         **_times(gauge.level, "reset_at"),
         "forecast": forecast

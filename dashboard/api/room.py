@@ -128,6 +128,8 @@ def room_for(api: Api, calls: int, before: float, names: NameFilters, now: float
 
 def _limits_calls(gauge: Gauge, now: float) -> bool:
     """Returns whether it can hold calls back. Some limits do so only while they refuse."""
+    if gauge.is_budget:
+        return False
     if gauge.kind in ("concurrency", "too_large") or (
         gauge.kind == "billing" and not gauge.has_figures
     ):

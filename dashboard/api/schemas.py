@@ -102,6 +102,8 @@ class Quota(BaseModel):
     basis: Literal["reported", "counted"]
     unit: str
     window_s: float | None
+    is_budget: bool = Field(description="A budget refuses no call, even when it is exhausted.")
+    calls_left_out: int = Field(description="Calls of unknown cost, so that less may remain.")
     read_at: datetime | None
     reset_at: datetime | None
     forecast: Forecast | None

@@ -180,7 +180,7 @@ def history_of(api: Api, now: float, filters: Filters | None = None) -> ApiHisto
     dimensions, gaps = Dimensions(api), gaps_between(api, start, end, now)
     if filters and "client" in filters:
         dimensions.hide_clients_but(set(filters["client"]))
-    gauges = gauges_of(dimensions, now)
+    gauges = [gauge for gauge in gauges_of(dimensions, now) if not gauge.is_budget]
     if filters:
         gauges = gauges_spent(dimensions, gauges, filters, start, end)
     peaks = read_peaks(dimensions, gauges, start, end, DAY)

@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import replace
 from datetime import time
-from typing import Any
+from typing import Any, Literal
 
 from django import forms
 from django.db import transaction
@@ -14,13 +14,25 @@ from collector.routes import METHODS, spell_parameters, split_path
 from dashboard.catalog.counting import counts_row, covered_paths, covers
 from dashboard.catalog.dimensions import Dimensions
 from dashboard.catalog.routes import MATCHES_NOTHING, Namer, bases_of, edit_routes, without_base
+from dashboard.catalog.teams import find_team
 from dashboard.core.formatting import UNITS_S, describe_window
-from dashboard.core.grains import QUARTER
+from dashboard.core.grains import MINUTE, QUARTER
 from dashboard.models import OTHER, Api, DeclaredLimit, Route
-from dashboard.ui.fields import CountField, find_zone, parse_length
+from dashboard.ui.fields import AmountField, CountField, find_zone, parse_length, ungrouped
 from dashboard.users.audit import log_change
 
 _NAMED_TIMES = {"midnight": "00:00", "24:00": "00:00", "noon": "12:00"}
+_BUDGETS: dict[str, Literal["tokens", "dollars"]] = {"tokens": "tokens", "dollars": "dollars"}
+_DOLLARS = re.compile(r"^(?:US)?\$ ?| ?(?:\$|usd|dollars?)$", re.IGNORECASE)
+_TOKENS = re.compile(r" ?tokens?$", re.IGNORECASE)
+_COUNT = CountField(min_value=1, max_value=10**15)
+_DOLLARS_HINT = "Write dollars like $500 or $12.50, from $0.01."
+_USD = AmountField(
+    units=("usd",),
+    min_value=0.01,
+    max_value=10**12,
+    error_messages=dict.fromkeys(("required", "invalid", "min_value"), _DOLLARS_HINT),
+)
 
 
 def limits_of(api: Api) -> dict[str, Limit]:
@@ -32,6 +44,8 @@ def limits_of(api: Api) -> dict[str, Limit]:
             quota=declared.quota,
             window_s=declared.window_s,
             size=declared.size,
+            counts=_BUDGETS.get(declared.unit, "weight"),
+            team=declared.team,
             kind="daily" if declared.window_s >= DAY_S else "requests",
             endpoints=declared.endpoints,
             also_endpoints=without_base(declared.endpoints, bases),
@@ -42,7 +56,8 @@ def limits_of(api: Api) -> dict[str, Limit]:
             reset_time=declared.reset_time,
             reset_day=declared.reset_day,
         )
-        if known := limits.get(declared.quota):  # a new size does not change how the API counts
+        # A new size does not change how the API counts.
+        if (known := limits.get(declared.quota)) and not limit.is_budget:
             limit = replace(
                 limit,
                 kind=known.kind,
@@ -62,6 +77,8 @@ def is_declared(api: Api, limit: Limit) -> bool:
 def limit_warnings(declared: DeclaredLimit) -> list[str]:
     """Returns a warning if a route hides a limit's calls, or none of them has been seen."""
     limit = limits_of(declared.api)[declared.quota]
+    if limit.is_budget and declared.api.provider.cost_unit != "tokens":
+        return ["This API's provider reports no tokens, so only gen_ai spans will count."]
     if limit.endpoints == "*":
         return []
     routes = Dimensions(declared.api).routes
@@ -120,7 +137,9 @@ class _DayField(forms.IntegerField):
 class LimitForm(forms.ModelForm):  # type: ignore[type-arg]
     """Declares a limit, or replaces the one that has its name."""
 
-    size = CountField(min_value=1, max_value=10**15, label="Calls")
+    size = forms.CharField(
+        label="Limit", help_text="A number of calls, or a budget such as $500 or 20M tokens."
+    )
     window = forms.CharField(
         label="Per", help_text="From a second to a month: second, 10 seconds, hour, day, month."
     )
@@ -134,6 +153,9 @@ class LimitForm(forms.ModelForm):  # type: ignore[type-arg]
         max_length=300,
         required=False,
         help_text="Optional. An endpoint's name; * stands for any text, as in POST /orders*.",
+    )
+    team = forms.CharField(
+        required=False, help_text="Optional. A budget then counts only this team's clients."
     )
     shared = forms.BooleanField(required=False, label="All accounts share one count")
     reset_time = _TimeField(
@@ -152,13 +174,14 @@ class LimitForm(forms.ModelForm):  # type: ignore[type-arg]
         label="Day of the month",
         help_text="On which a month resets.",
     )
-    field_order = ["size", "window", "quota", "endpoints", "per_endpoint", "shared"]
+    field_order = ["size", "window", "quota", "team", "endpoints", "per_endpoint", "shared"]
 
     class Meta:
         model = DeclaredLimit
         fields = [
             "size",
             "quota",
+            "team",
             "endpoints",
             "per_endpoint",
             "reset_time",
@@ -175,6 +198,20 @@ class LimitForm(forms.ModelForm):  # type: ignore[type-arg]
         blank = dict.fromkeys(("endpoints", "reset_time", "zone", "reset_day"))
         super().__init__(data, instance=DeclaredLimit(api=api), initial=blank)
         self.api = api
+
+    def clean_size(self) -> float:
+        text = self.cleaned_data["size"]
+        if _DOLLARS.search(text):
+            self.cleaned_data["unit"], amount = "dollars", _DOLLARS.sub("", text)
+            if re.search(r"\.\d{3}", amount):  # $5.000 is five thousand in some countries
+                raise forms.ValidationError(_DOLLARS_HINT)
+            whole, dot, cents = amount.partition(".")
+            return float(_USD.clean(ungrouped(whole) + dot + cents))
+        self.cleaned_data["unit"] = "tokens" if _TOKENS.search(text) else "calls"
+        return int(_COUNT.clean(_TOKENS.sub("", text)))
+
+    def clean_team(self) -> str:
+        return find_team(self.cleaned_data["team"]) if self.cleaned_data["team"] else ""
 
     def clean_window(self) -> int:
         length = parse_length(self.cleaned_data["window"])
@@ -228,6 +265,11 @@ class LimitForm(forms.ModelForm):  # type: ignore[type-arg]
             )
         if data["reset_day"] not in (None, 1) and (data["sliding"] or window_s != MONTH_S):
             self.add_error("reset_day", "Only a window of a month resets on a day of the month.")
+        is_budget = data["unit"] in _BUDGETS
+        if is_budget:
+            self._check_budget()
+        elif data["team"]:
+            self.add_error("team", "Only a budget is for a team. Give dollars or tokens.")
         if self.errors:
             return data
         data["reset_time"] = data["reset_time"] or time()
@@ -238,8 +280,19 @@ class LimitForm(forms.ModelForm):  # type: ignore[type-arg]
         self.instance = (
             self.api.declared_limits.filter(quota=data["quota"]).first() or self.instance
         )
-        self.instance.window_s, self.instance.per_account = window_s, not data["shared"]
+        self.instance.window_s, self.instance.unit = window_s, data["unit"]
+        self.instance.per_account = not (data["shared"] or is_budget)
+        self.instance.team = data["team"]  # Django keeps a value that was left out
         return data
+
+    def _check_budget(self) -> None:
+        data = self.cleaned_data
+        if data["window"] < MINUTE:
+            self.add_error("window", "A budget is for a minute or longer.")
+        if data["per_endpoint"]:
+            self.add_error("per_endpoint", "A budget has one count.")
+        if any(limit.quota.lower() == data["quota"].lower() for limit in self.api.provider.limits):
+            self.add_error("quota", "That is a published limit. Give the budget another name.")
 
     def save(self, commit: bool = True) -> DeclaredLimit:
         with log_change(self.instance):
@@ -248,15 +301,17 @@ class LimitForm(forms.ModelForm):  # type: ignore[type-arg]
 
     def _default_name(self, endpoints: str) -> str:
         data = self.cleaned_data
-        for limit in self.api.provider.limits:  # a number for the limit that it publishes
+        noun = {"dollars": "budget", "tokens": "token budget"}.get(data["unit"], "calls")
+        # A number of calls may be for a limit that the provider publishes.
+        for limit in self.api.provider.limits if noun == "calls" else ():
             if (limit.window_s, limit.endpoints, limit.per_endpoint) == (
                 data["window"],
                 endpoints,
                 data["per_endpoint"],
             ):
                 return limit.quota
-        name = f"calls {describe_window(data['window'])}"
-        return name if endpoints == "*" else f"{name} to {endpoints}"[:60]
+        name = f"{data['team'][:30]} {noun} {describe_window(data['window'])}".strip()
+        return (name if endpoints == "*" else f"{name} to {endpoints}")[:60]
 
 
 def _respell(path: str) -> str:

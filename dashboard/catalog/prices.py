@@ -4,6 +4,7 @@ from typing import Any
 
 from django import forms
 
+from dashboard.catalog.dirty import mark_budgets_dirty
 from dashboard.models import Price
 from dashboard.ui.fields import AmountField
 from dashboard.users.audit import log_change
@@ -51,4 +52,5 @@ class PriceForm(forms.ModelForm):  # type: ignore[type-arg]
     def save(self, commit: bool = True) -> Price:
         with log_change(self.instance):
             price: Price = super().save(commit)
+        mark_budgets_dirty()
         return price

@@ -9,7 +9,8 @@ from typing import Any, NamedTuple
 from django import forms
 
 from dashboard.catalog.dimensions import Dimensions
-from dashboard.models import OTHER, Channel, Client, SavedReport, Team
+from dashboard.catalog.dirty import mark_budgets_dirty
+from dashboard.models import OTHER, Channel, Client, DeclaredLimit, SavedReport, Team
 from dashboard.users.audit import log_change
 
 NO_TEAM = "(no team)"
@@ -100,11 +101,15 @@ def find_team(text: str) -> str:
 
 
 def team_users(team: Team) -> list[str]:
-    """Returns the channels and saved reports that would have nothing to send without a team."""
+    """Returns the channels, saved reports and budgets that would be empty without a team."""
     reports = (one for one in SavedReport.objects.all() if team.name in one.query.get("team", ()))
     return [
         *(f"the channel {channel}" for channel in Channel.objects.filter(team=team.name)),
         *(f"the saved report {report}" for report in reports),
+        *(
+            f"the limit “{limit.quota}” of {limit.api}"
+            for limit in DeclaredLimit.objects.filter(team=team.name)
+        ),
     ]
 
 
@@ -157,4 +162,5 @@ class TeamForm(forms.ModelForm):  # type: ignore[type-arg]
         team.clients = self.cleaned_data["clients"]  # Django keeps a list that was left out
         with log_change(team):
             super().save(commit)
+        mark_budgets_dirty()
         return team

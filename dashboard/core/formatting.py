@@ -49,6 +49,15 @@ def dollars(usd: float | None) -> str:
     return "<$0.0001" if 0 < usd < 0.0001 else f"${usd:,.{4 if 0 < usd < 0.01 else 2}f}"
 
 
+def in_unit(value: float | None, unit: str) -> str:
+    """Format a number that is counted in a unit. Only dollars show theirs."""
+    return dollars(value) if unit == "dollars" else number(value)
+
+
+def quantity(value: float | None, unit: str) -> str:
+    return in_unit(value, unit) + ("" if unit == "dollars" else f" {unit}")
+
+
 def count(value: float, noun: str) -> str:
     return f"{number(value)} {noun}{'' if value == 1 else 's'}"
 

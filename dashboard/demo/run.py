@@ -13,6 +13,8 @@ from django.urls import reverse
 from collector.call import Call
 from collector.exchange import Exchange
 from collector.reading import read_call
+from dashboard.catalog.dirty import mark_dirty
+from dashboard.catalog.limits import LimitForm
 from dashboard.core.grains import DAY
 from dashboard.demo.clients import LOAD_TEST, NIGHTLY_SYNC, WEB_APP
 from dashboard.demo.copera import CoperaStandIn
@@ -57,6 +59,7 @@ def run_demo(ports: Ports, say: Callable[[str], None]) -> None:
         record_history(chain(make_history(copera, monday, start, now), chats), start, now)
         label_accounts()
         add_teams()
+        add_budgets(now)
         proxy_url = ports.proxy_url
         if ports.beyond_loopback and (form := KeyForm({"name": "demo"})).is_valid():
             proxy_url += f"/{form.save(now)}"
@@ -83,6 +86,16 @@ def add_teams() -> None:
     Team.objects.create(name="product", clients=[WEB_APP, "support-*"])
     Team.objects.create(name="data", clients=[NIGHTLY_SYNC, "*-importer"])
     Client.objects.filter(api__slug="monday", name=WEB_APP).update(critical=True)
+
+
+def add_budgets(now: float) -> None:
+    """Adds a budget for the model API, and one for a team there."""
+    api = Api.objects.get(slug="openai")
+    for typed in ({"size": "$250"}, {"size": "$130", "team": "product"}):
+        if (form := LimitForm({**typed, "window": "month"}, api)).is_valid():
+            form.save()
+    mark_dirty(api)
+    derive_all(now)
 
 
 def label_accounts() -> None:

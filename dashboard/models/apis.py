@@ -7,6 +7,7 @@ from django.urls import reverse
 
 from collector.providers import GENERAL, PROVIDERS, Provider
 from collector.settings import ResponseRule, WatchedApi
+from dashboard.core.formatting import quantity
 from dashboard.core.secrets import SecretError, unseal
 
 
@@ -83,7 +84,9 @@ class DeclaredLimit(models.Model):
 
     api = models.ForeignKey(Api, models.CASCADE, related_name="declared_limits")
     quota = models.CharField(max_length=60)
-    size = models.BigIntegerField()
+    size = models.FloatField()
+    unit = models.CharField(max_length=8, default="calls")  # or "tokens" or "dollars", of a budget
+    team = models.CharField(max_length=64, blank=True, default="")
     window_s = models.IntegerField()
     endpoints = models.CharField(max_length=300, default="*")
     per_endpoint = models.BooleanField(default=False)
@@ -95,6 +98,11 @@ class DeclaredLimit(models.Model):
 
     class Meta:
         constraints = [models.UniqueConstraint(fields=["api", "quota"], name="declared_limit_name")]
+
+    @property
+    def typed_size(self) -> int | str:
+        """Its size as its form takes it."""
+        return int(self.size) if self.unit == "calls" else quantity(self.size, self.unit)
 
 
 class StoredResponseRule(models.Model):

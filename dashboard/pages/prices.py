@@ -7,6 +7,7 @@ from django.http import HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404, redirect, render
 from django.views.decorators.http import require_http_methods, require_POST
 
+from dashboard.catalog.dirty import mark_budgets_dirty
 from dashboard.catalog.prices import RATES, PriceForm
 from dashboard.models import Price, Role
 from dashboard.ui.lists import query_listing
@@ -37,5 +38,6 @@ def remove_price(request: HttpRequest, pk: int) -> HttpResponse:
     price = get_object_or_404(Price, pk=pk)
     with log_change(price):
         price.delete()
+    mark_budgets_dirty()
     messages.success(request, f"Your price of {price} is removed.")
     return redirect("prices")

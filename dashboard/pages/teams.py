@@ -8,6 +8,7 @@ from django.shortcuts import get_object_or_404, redirect, render
 from django.views.decorators.http import require_http_methods, require_POST
 
 from dashboard.catalog.dimensions import Dimensions
+from dashboard.catalog.dirty import mark_budgets_dirty
 from dashboard.catalog.teams import NO_TEAM, TeamForm, Teams, team_names, team_users
 from dashboard.models import Api, Role, Team
 from dashboard.ui.lists import listing
@@ -59,5 +60,6 @@ def remove_team(request: HttpRequest, pk: int) -> HttpResponse:
         return redirect("edit-team", pk)
     with log_change(team):
         team.delete()
+    mark_budgets_dirty()
     messages.success(request, f"The team {team} is removed.")
     return redirect("teams")

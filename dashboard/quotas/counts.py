@@ -7,6 +7,7 @@ from hashlib import sha256
 
 from django.db.models import BooleanField, ExpressionWrapper, F, Max, Q, Sum, Value
 from django.db.models.functions import Floor
+from msgspec.structs import replace
 
 from collector.limit import Limit
 from collector.reading.credentials import unknown_account
@@ -17,6 +18,7 @@ from dashboard.core.bulk import replace_buckets
 from dashboard.core.grains import DAY, MINUTE, QUARTER, ceil_to, floor_to
 from dashboard.models import Account, QuotaPeak, Series, SpanFeed, Usage
 from dashboard.models.quotas import series_name
+from dashboard.quotas.budgets import budget_use, charges_in_order
 from dashboard.quotas.counters import QuotaCounter, counter_for
 from dashboard.quotas.identity import (
     Identified,
@@ -70,7 +72,7 @@ def _replace_peaks(scope: Scope, limit: Limit, span: tuple[int, int], now: float
     amounts = _amounts(scope, limit, span) if needed else ()
     for at, account_id, endpoint_id, amount, unreported in amounts:
         if whose := owner(account_id, endpoint_id):
-            used = round(counters[whose].used(at) + amount, 3)
+            used = round(counters[whose].used(at) + amount, 6)
             counters[whose].spend(at, amount, 0)
             if at >= span[0] and (unreported or whose.account not in reporting):
                 bucket = floor_to(at, grain)
@@ -115,6 +117,9 @@ def _has_unreported_calls(
 
 def _amounts(scope: Scope, limit: Limit, span: tuple[int, int]) -> Iterator[Amount]:
     """Yields what was spent in the span and in the window before it, in order of time."""
+    if limit.is_budget:
+        yield from ((*one, True) for one in charges_in_order(scope.dimensions, limit, *span))
+        return
     api, filters = scope.api, _filters(scope, limit)
     first, (start, end) = window_at(limit, span[0])[0], span
     if counting_grain(limit) == QUARTER:
@@ -224,6 +229,11 @@ def counts_now(
         limit, latest, (account, endpoint) = quota.limit, quota.latest, quota.owner
         assert limit is not None
         start, reset_at = window_at(limit, now)
+        known = not any(at >= start and account in (None, whose) for whose, at in sampled)
+        if limit.is_budget:
+            use = budget_use(scope.dimensions, limit, last_at, now, _until(limit, now))
+            counts[quota] = replace(use, known=known)
+            continue
         read_at = (latest and latest.read_at) or 0
         carried = goes_on_from_reading(quota)
         read_until = window_at(limit, read_at)[1] or read_at + limit.window_s
@@ -233,7 +243,7 @@ def counts_now(
             spent=tuple(sorted(spent.items())),
             reset_at=reset_at,
             last_at=last_at,
-            known=not any(at >= start and account in (None, whose) for whose, at in sampled),
+            known=known,
             since_reading=_since(scope, quota, limit, read_at, now) if carried else None,
             stands_in_from=0 if carried else read_until,
             partial_until=(reset_at or now + limit.window_s) if is_partial else 0,

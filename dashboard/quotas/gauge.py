@@ -14,7 +14,7 @@ from collector.providers import Advice
 from dashboard.catalog.counting import counting_grain
 from dashboard.catalog.dimensions import Dimensions
 from dashboard.catalog.limits import limits_of
-from dashboard.core.formatting import kind_name
+from dashboard.core.formatting import count, in_unit, kind_name, quantity
 from dashboard.core.grains import MINUTE
 from dashboard.models import Account, Api, Endpoint, Quota, Series
 from dashboard.quotas.identity import Owner, calls_under
@@ -31,6 +31,10 @@ from dashboard.quotas.thresholds import ThresholdsInForce, thresholds_of
 from dashboard.usage.coverage import is_covered
 
 _STATE = msgspec.json.Decoder(QuotaState)
+_BUDGET_ADVICE = Advice(
+    "A budget blocks nothing. See who spends it, and then shorten or cache their prompts, use a"
+    " cheaper model, or raise it."
+)
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -104,6 +108,23 @@ class Gauge:
         return self.window_s
 
     @property
+    def is_budget(self) -> bool:
+        return bool(self.limit and self.limit.is_budget)
+
+    @property
+    def budget_use(self) -> str:
+        """A budget's level as a sentence, with no full stop."""
+        level, unit = self.level, self.unit
+        size = quantity(level.limit, unit)
+        if not level.left_out:
+            return f"{in_unit(level.used, unit)} of {size} used"
+        lacks = "no price" if unit == "dollars" else "no token count"
+        left_out = f"{count(level.left_out, 'call')} had {lacks}"
+        if not level.used:
+            return f"The use of {size} is not known: {left_out}"
+        return f"At least {in_unit(level.used, unit)} of {size} used; {left_out}"
+
+    @property
     def soft(self) -> bool:
         return self.state.soft
 
@@ -130,6 +151,8 @@ class Gauge:
 
     @property
     def advice(self) -> Advice:
+        if self.is_budget:
+            return _BUDGET_ADVICE
         return self.api.provider.advice(advised_kind(self.kind, self.long))
 
     @property

@@ -143,4 +143,10 @@ def gauges_spent(
         for gauge in gauges
         if not reported.isdisjoint(gauge.ids)
         or (gauge.limit and (gauge.limit.quota, (gauge.account, gauge.endpoint)) in counted)
+        if "client" not in filters or _has_client(dimensions, gauge, filters["client"])
     ]
+
+
+def _has_client(dimensions: Dimensions, gauge: Gauge, ids: Collection[int]) -> bool:
+    """Returns False if it is the budget of a team that has none of these clients."""
+    return not gauge.is_budget or bool({*gauge.calls_under(dimensions).get("client", ids)} & {*ids})

@@ -13,6 +13,7 @@ from collector.limit import Limit
 from dashboard.catalog.counting import counts_row, covers
 from dashboard.catalog.dimensions import Dimensions
 from dashboard.catalog.limits import is_declared, limits_of
+from dashboard.catalog.teams import Teams
 from dashboard.core.bulk import save_fields
 from dashboard.core.grains import MINUTE
 from dashboard.models import OTHER, Account, DirtyRange, Endpoint, Quota, Series
@@ -54,9 +55,11 @@ class Identified:
         return self.series[0].basis != Series.Basis.REFUSED
 
     def is_over(self, dimensions: Dimensions, account_id: int, endpoint_id: int) -> bool:
-        """Returns whether such a call would have spent it."""
+        """Returns whether it could have refused such a call."""
         account, endpoint = dimensions.accounts[account_id], dimensions.routes[endpoint_id]
         if self.owner.account not in (None, account) or not self.has_figures:
+            return False
+        if self.limit and self.limit.is_budget:  # it refuses no call
             return False
         own = self.owner.endpoint
         if self.limit and self.latest is None:
@@ -111,7 +114,7 @@ def _counted_with(dimensions: Dimensions, limit: Limit, endpoint: Endpoint) -> l
 
 
 def calls_under(dimensions: Dimensions, owner: Owner, limit: Limit | None) -> dict[str, list[int]]:
-    """Returns the filters for the accounts and endpoints whose calls can spend a quota."""
+    """Returns the filters for the calls that can spend a quota."""
     filters, routes = {}, dimensions.routes
     if owner.account:
         filters["account"] = dimensions.accounts.members(owner.account)
@@ -124,6 +127,8 @@ def calls_under(dimensions: Dimensions, owner: Owner, limit: Limit | None) -> di
             ]
     elif limit and (limit.endpoints != "*" or limit.size_by_endpoint or limit.pattern):
         filters["endpoint"] = [pk for pk in list(routes.rows) if counts_row(limit, routes, pk)]
+    if limit and limit.team:
+        filters["client"] = Teams().client_ids(dimensions, limit.team)
     return filters
 
 
@@ -136,7 +141,8 @@ def counting_of(scope: Scope, limit: Limit) -> str:
 def _counting(limit: Limit) -> str:
     clock = () if limit.sliding else (limit.zone, limit.reset_time, limit.reset_day)
     parts = (limit.window_s, limit.per_account, limit.per_endpoint, *clock, limit.endpoints)
-    return " ".join(map(str, parts))
+    budget = (limit.counts, limit.team) if limit.is_budget else ()
+    return " ".join(map(str, (*parts, *budget)))
 
 
 def merged_into(dimensions: Dimensions, account: Account | None) -> list[int]:
@@ -198,12 +204,12 @@ def _limit_of(scope: Scope, quota: Identified, last: Series) -> Limit | None:
     """Returns the limit of its name, or a declared one of its size whose window agrees."""
     if last.scope or last.unit != "calls":
         return None
-    if named := scope.limits.get(last.quota_name):
+    if (named := scope.limits.get(last.quota_name)) and not named.is_budget:
         return named
     alike = [
         limit
         for limit in scope.limits.values()
-        if (limit.size, limit.endpoints) == (last.limit, "*")
+        if (limit.size, limit.endpoints, limit.unit) == (last.limit, "*", "calls")
         and limit.per_endpoint == bool(quota.owner.endpoint)
         and is_declared(scope.api, limit)
         and last.kind in ("requests", "daily")

@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from dashboard.catalog.dimensions import Dimensions
 from dashboard.core.grains import QUARTER, ceil_to, cover, floor_to
 from dashboard.models import OTHER, Name, Outcome, QuotaFall, QuotaSpend, Usage
+from dashboard.quotas.budgets import charges_between
 from dashboard.quotas.falls import falls_between
 from dashboard.quotas.gauge import Gauge
 from dashboard.quotas.limit_kinds import KINDS_THAT_COUNT_CALLS
@@ -179,6 +180,11 @@ def spending_by_quarter(
     return spending(dimensions, gauge, floor_to(start, QUARTER), ceil_to(end, QUARTER), now)
 
 
+def counted_between(dimensions: Dimensions, gauge: Gauge, start: float, end: float) -> float:
+    """Returns what our own count of a quota grew by between two times."""
+    return sum(amount for _, _, amount, _ in _usage(dimensions, gauge, start, end))
+
+
 def in_flight(dimensions: Dimensions, gauge: Gauge, at: float) -> Spending:
     """Returns whose calls held a concurrency limit at a time."""
     calls = calls_between(dimensions.api, at - LONGEST_CALL_S, at).exclude(outcome=Outcome.REFUSED)
@@ -232,6 +238,9 @@ def _usage(
 ) -> Iterable[tuple[Caller, int, float, int]]:
     """Yields each caller under a quota: its calls, their amount, and those not in that amount."""
     filters, limit = gauge.calls_under(dimensions), gauge.limit
+    if limit and limit.is_budget:
+        yield from charges_between(dimensions, limit, start, end, ("client", "endpoint"))
+        return
     usage = usage_by_id(dimensions.api, start, end, ("client", "endpoint"), filters, latency=False)
     for caller, one in usage.items():
         calls = one.calls if limit and limit.counts == "calls" else one.calls - one.refused
@@ -251,9 +260,9 @@ def _count_calls(
     in_calls = gauge.limit or gauge.kind in KINDS_THAT_COUNT_CALLS
     for caller, calls, amount, unknown in _usage(dimensions, gauge, start, end):
         entry = entries[caller]
-        entry.calls, entry.stated, entry.unstated = (
-            (calls, amount, unknown) if in_calls else (calls, 0, calls)
-        )
+        entry.calls += calls
+        entry.stated += amount if in_calls else 0
+        entry.unstated += unknown if in_calls else calls
 
 
 def _others_spend_little(entries: Collection[_Entry]) -> bool:
@@ -331,7 +340,7 @@ def _summed(
             Spend(
                 id=pk,
                 calls=sum(spend.calls for spend, _ in own),
-                amount=round(sum(spend.amount for spend, _ in own), 3),
+                amount=round(sum(spend.amount for spend, _ in own), 6),
                 unknown=sum(spend.unknown for spend, _ in own),
                 mostly=max(own, key=lambda part: (part[0].amount, part[0].calls))[1],
             )

@@ -23,6 +23,7 @@ RECENT_S = 15 * MINUTE
 IN_USE_S = 2 * HOUR  # after a credential's last call, no calls is a count of 0 for this long
 NEAR_PEAKS = 3
 LOOK_BACK_WINDOWS = 5
+MAX_LEFT_OUT = 0.05  # of a budget's calls, for it still to be ok
 
 
 class LatestReading(Struct, frozen=True, kw_only=True):
@@ -69,6 +70,8 @@ class CountedUse(Struct, frozen=True, kw_only=True):
     since_reading: float | None = None  # where the count goes on from a reading, as of a poll
     stands_in_from: float = 0  # a reading that is older than the window no longer outranks it
     partial_until: float = 0  # its window holds calls that a route has mixed with others
+    calls: int = 0  # those in a budget's window
+    left_out: int = 0  # of those, the ones whose price or tokens are not known
 
 
 class LatestRefusal(Struct, frozen=True, kw_only=True):
@@ -129,6 +132,7 @@ class Level:
     in_doubt: bool = False  # it had room, but its calls are being refused
     account_unknown: bool = False  # calls that are counted elsewhere may have spent it too
     endpoints_unknown: bool = False  # so may calls that a route has mixed with others
+    left_out: int = 0  # calls that a budget's use lacks, so that it is at least that
     refusal: LatestRefusal | None = None  # if it is recent or still holds
     forecast: Forecast | None = None  # None: its window is short, slides or has no known limit
     recent_peak: float | None = None  # the largest share used in the last few minutes
@@ -171,7 +175,7 @@ def level_at(
     is_recent = refusal and refusal.at - MINUTE <= now < max(
         refusal.holds_until, refusal.at + RECENT_S
     )
-    return replace(
+    level = replace(
         level,
         state="near" if forecast and forecast.warn and level.state == "ok" else level.state,
         refusal=refusal if is_recent else None,
@@ -180,6 +184,17 @@ def level_at(
         keeps_coming_near=quota.is_short
         and keeps_coming_near(quota, near_minutes(quota, near, now)),
     )
+    return _at_least(level, quota.count) if quota.count and quota.count.left_out else level
+
+
+def _at_least(level: Level, count: CountedUse) -> Level:
+    """Returns the level of a budget that leaves out calls. With many, it gives no all-clear."""
+    if level.used is None:
+        return level
+    level = replace(level, left_out=count.left_out)
+    if level.state != "ok" or count.left_out <= MAX_LEFT_OUT * count.calls:
+        return level
+    return replace(level, state="unknown", remaining=None, forecast=None)
 
 
 def without_all_clear(level: Level) -> Level:
@@ -247,7 +262,7 @@ def _figures(quota: QuotaState, now: float, collecting: bool) -> Level:
         used = sum(amount for leaves_at, amount in count.spent if leaves_at > now)
         # No calls is a count of 0 only while we are looking, and the credential is still in use.
         idle = collecting and count.last_at > now - IN_USE_S
-        if used and now >= count.stands_in_from if reading else used or idle:
+        if used and now >= count.stands_in_from if reading else used or idle or count.calls:
             reset_at = count.reset_at if (count.reset_at or 0) > now else None
             return _counted(used, quota.size, reset_at)
     return Level(state="unknown", limit=quota.size, counted=reading is None and count is not None)
@@ -270,12 +285,12 @@ def _reported(reading: LatestReading, size: float | None, now: float) -> Level:
 
 
 def _counted(used: float, size: float | None, reset_at: float | None) -> Level:
-    remaining = None if size is None else round(max(0, size - used), 3)
+    remaining = None if size is None else round(max(0, size - used), 6)
     return Level(
         state="unknown",
         limit=size,
         remaining=remaining,
-        used=round(used, 3),
+        used=round(used, 6),
         reset_at=reset_at,
         counted=True,
     )

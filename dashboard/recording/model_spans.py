@@ -33,7 +33,7 @@ def pair_model_spans(
         return calls, []
     links: dict[int | None, list[SpanLink]] = defaultdict(list)
     for offset in range(0, len(linked), QUERY_NAMES):
-        ids = [call.model_span_id for call in linked[offset : offset + QUERY_NAMES]]
+        ids = [call.model_span_id or 0 for call in linked[offset : offset + QUERY_NAMES]]
         for link in SpanLink.objects.filter(api=api, span_id__in=ids):
             links[link.span_id].append(link)
     kept, additions, new = [call for call in calls if not call.model_span_id], [], []
@@ -68,7 +68,9 @@ def _are_one_call(one: SpanLink, other: SpanLink) -> bool:
 
 def add_model_spans(api: Api, spans: Sequence[Call], now: int) -> None:
     """Gives recorded HTTP spans their models and tokens. A hook's call has them already."""
-    before, after, changed = [], [], []
+    before: list[PlacedCall] = []
+    after: list[PlacedCall] = []
+    changed = []
     for span, row in _with_rows(api, spans):
         ids = row.endpoint_id, row.client_id, row.account_id
         unit = row.cost_unit or (None if row.outcome else span.cost_unit)

@@ -24,7 +24,7 @@ class QuotaPeaks:
         for gauge in read_gauges(dimensions, ~Q(limit_name=""), now):
             owner = _owner_ids(gauge)
             kept = all(owner.get(dimension) in ids for dimension, ids in filters.items())
-            if kept and (size := gauge.state.size):
+            if kept and not gauge.is_budget and (size := gauge.state.size):
                 names = {one: dimensions.shown(one, pk) for one, pk in owner.items()}
                 self._counted |= dict.fromkeys(gauge.ids, (names, size))
         refusals = apply_filters(emptying_refusals(self._api, *span), filters)

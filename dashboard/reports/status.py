@@ -96,7 +96,7 @@ def _cause(gauge: Gauge, now: float) -> str:
     elif level.state != "near":
         return f"{gauge.api.slug} {gauge.title} keeps coming near its limit"
     else:
-        words = f"is {percent(level.share)} used"
+        words = f"is {'at least ' if level.left_out else ''}{percent(level.share)} used"
         words += (
             " and forecast to run out" if gauge.level.forecast and gauge.level.forecast.warn else ""
         )

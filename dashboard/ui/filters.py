@@ -16,11 +16,13 @@ for name in (
     "ahead",
     "count",
     "duration",
+    "in_unit",
     "kind_name",
     "latency",
     "moment",
     "number",
     "percent",
+    "quantity",
 ):
     register.filter(name, getattr(wording, name))
 register.filter("window", wording.describe_window)

@@ -247,7 +247,8 @@ def _describe(row: Model) -> tuple[str, FieldValues]:
 def _limit_values(limit: DeclaredLimit) -> FieldValues:
     by_clock = not limit.sliding or limit.zone != "UTC"
     return {
-        "size": limit.size,
+        "size": limit.typed_size,
+        "team": limit.team,
         "window": f"{describe_window(limit.window_s)}{', sliding' if limit.sliding else ''}",
         "endpoints": "all" if limit.endpoints == "*" else limit.endpoints,
         "counted for": f"{'each account' if limit.per_account else 'all accounts together'}"

@@ -9,18 +9,19 @@ from django.db.models import F
 from django.db.models.functions import Floor
 
 from dashboard.alerts.rules.finding import IMPORT, Clear, Finding, Holds, Key, RuleContext
-from dashboard.core.formatting import duration, number, percent
+from dashboard.core.formatting import duration, number, percent, quantity
 from dashboard.core.grains import HOUR, MINUTE, QUARTER
 from dashboard.models import Alert, Outcome, Rule
 from dashboard.quotas.forecast.pace import IMMINENT_S, LAST_CHANCE_S, is_imminent
 from dashboard.quotas.forecast.projection import IMMINENT_USED
 from dashboard.quotas.forecast.sentences import clock, forecast_range, outlook
 from dashboard.quotas.gauge import Gauge
+from dashboard.quotas.ledger import counted_between
 from dashboard.quotas.level import NEAR_PEAKS, keeps_coming_near, near_minutes, pace_of
 from dashboard.quotas.limit_kinds import JITTER_S, is_long
 from dashboard.quotas.short_windows import is_near_in_a_row
 from dashboard.quotas.windows import windows_between
-from dashboard.usage.totals import apply_filters, usage_total
+from dashboard.usage.totals import apply_filters
 
 RESET = Clear("The quota has reset.")
 LONGEST_CALL_S = 5 * MINUTE
@@ -194,8 +195,7 @@ class _QuotaRules:
         pace = pace_of(gauge.state, level, now)
         if gauge.limit and level.counted:  # its peaks may be kept only by the quarter-hour
             dimensions = self.context.dimensions
-            usage = usage_total(dimensions, now - MINUTE, now, gauge.calls_under(dimensions))
-            pace = usage.against(gauge.limit) / MINUTE
+            pace = counted_between(dimensions, gauge, now - MINUTE, now) / MINUTE
         reset_in_s = level.reset_at - now if level.forecast and level.reset_at else None
         return is_imminent(level.remaining or 0, pace, reset_in_s)
 
@@ -229,7 +229,7 @@ class _QuotaRules:
         return self.holds(
             title=f"{name_of(gauge)} {verb} near its limit",
             detail=f"In the last {duration(back_s)}, {whose(gauge)} used up to"
-            f" {percent(max(shares.values()))} of {number(self.level.limit)} {gauge.unit}.",
+            f" {percent(max(shares.values()))} of {quantity(self.level.limit, gauge.unit)}.",
         )
 
     def _is_near_in_a_row(self, minutes: Iterable[int]) -> bool:
@@ -256,6 +256,8 @@ class _QuotaRules:
         of = f" of {number(level.limit)}" if level.limit else ""
         left = "No" if level.remaining is None else f"{number(level.remaining)}{of}"
         sentences = [f"{left} {gauge.unit} are left for {whose(gauge)} ({gauge.basis}).", more]
+        if gauge.is_budget:
+            sentences[0] = f"{gauge.budget_use}, by our estimate. A budget blocks nothing."
         resets_at = level.reset_at if gauge.shape in ("fixed", "unknown") else None
         if resets_at is not None:
             sentences.append(f"It resets at {clock(resets_at, self.context.now)} UTC.")

@@ -11,7 +11,7 @@ from dashboard.catalog.limits import LimitForm, limit_warnings, limits_of, save_
 from dashboard.catalog.names import unmerge
 from dashboard.catalog.openapi import MAX_BYTES
 from dashboard.catalog.routes import read_description
-from dashboard.core.formatting import count, describe_window
+from dashboard.core.formatting import count, describe_window, quantity
 from dashboard.management.base import Options, QuotamarkCommand, find_api, say, valid, word
 from dashboard.models import Account, Api, Route
 
@@ -43,14 +43,17 @@ class Command(QuotamarkCommand):
         routes.add_argument("slug")
         routes.add_argument("file", type=Path, help="JSON or YAML, Swagger 2 to OpenAPI 3.1")
 
-        limit = actions.add_parser("limit", help="count calls against a limit that is not reported")
+        limit = actions.add_parser(
+            "limit", help="declare a limit that is not reported, or a budget"
+        )
         limit.set_defaults(action=_limit)
         limit.add_argument("slug")
-        limit.add_argument("size", help="calls")
+        limit.add_argument("size", help="calls, or a budget: '$500' or '20M tokens'")
         limit.add_argument("window", help="second, '10 seconds', hour, day, month…")
         limit.add_argument(
             "--name", dest="quota", metavar="NAME", help="replaces a limit of that name"
         )
+        limit.add_argument("--team", help="whose budget it is; default: everyone's")
         limit.add_argument("--endpoints", help="an endpoint's name; * stands for any text")
         limit.add_argument("--per-endpoint", action="store_true", help="each has its own count")
         limit.add_argument("--shared", action="store_true", help="all accounts share one count")
@@ -127,6 +130,6 @@ def _limit(options: Options) -> None:
     limit = valid(LimitForm(options, find_api(options["slug"]))).save()
     mark_dirty(limit.api)
     unit = limits_of(limit.api)[limit.quota].unit
-    size = f"{limit.size:,} {unit} {describe_window(limit.window_s)}"
+    size = f"{quantity(limit.size, unit)} {describe_window(limit.window_s)}"
     done = f'Counting "{limit.quota}" against {size}.'
     say("\n".join([done, *limit_warnings(limit)]))

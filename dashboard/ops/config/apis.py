@@ -20,7 +20,8 @@ API_KEYS: dict[str, type] = {
 }
 API_TABLES = ("limits", "response_rules", "polls", "thresholds")
 LIMIT_KEYS: dict[str, type] = {
-    **dict.fromkeys(("size", "window", "endpoints", "reset_time", "zone", "reset_day"), str),
+    **dict.fromkeys(("size", "window", "team", "endpoints"), str),
+    **dict.fromkeys(("reset_time", "zone", "reset_day"), str),
     **dict.fromkeys(("per_endpoint", "shared", "sliding"), bool),
 }
 RESPONSE_RULE_KEYS: dict[str, type] = dict.fromkeys(
@@ -76,16 +77,17 @@ def apply_response_rule(table: Table, api: Api) -> None:
 def export_limit(limit: DeclaredLimit) -> dict[str, Any]:
     by_clock = not limit.sliding or limit.reset_time != time()
     optional = {
+        "team": limit.team,
         "endpoints": limit.endpoints != "*" and limit.endpoints,
         "per_endpoint": limit.per_endpoint,
-        "shared": not limit.per_account,
+        "shared": not limit.per_account and limit.unit == "calls",
         "sliding": limit.sliding,
         "reset_time": by_clock and f"{limit.reset_time:%H:%M}",
         "zone": (by_clock or limit.zone != "UTC") and limit.zone,
         "reset_day": limit.reset_day != 1 and limit.reset_day,
     }
     return {
-        "size": limit.size,
+        "size": limit.typed_size,
         "window": describe_window(limit.window_s).partition(" ")[2],
         **{key: value for key, value in optional.items() if value},
     }

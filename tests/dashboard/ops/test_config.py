@@ -51,6 +51,13 @@ other = { type = "apprise", url = "$NTFY", team = "(no team)" }
 [teams]
 "Données 1" = { clients = ["a, b", "*"] }
 empty = {}
+[apis.orders.limits.spend]
+size = "$1,200.50"
+window = "month"
+team = "empty"
+[apis.orders.limits.words]
+size = "5M tokens"
+window = "day"
 [prices]
 "Ours 1.5  flex" = { input = "$0,5", output = 0, cache_write_1h = 2 }
 """
