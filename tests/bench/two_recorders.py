@@ -19,7 +19,7 @@ from tests.bench.workload import APIS, DATABASES, Traffic, apart, empty, open_in
 
 SPOOLED_S = 30
 CALLS = PROXY_RATE * SPOOLED_S
-TIMES_ONE = 0.9  # they take turns at an API that they share, so that can be no faster
+TIMES_ONE = 0.9  # they take turns at writing an API that they share, so may gain little
 # Which of the collectors' spools gets a call, by its API and its place in the batch.
 SHARINGS = {
     "an API each": lambda api, _: list(APIS).index(api),
