@@ -70,7 +70,7 @@ class Tools:
     def who_used_what(
         self,
         by: Annotated[
-            list[Literal["api", "endpoint", "client", "account", "day"]],
+            list[Literal["api", "endpoint", "client", "account", "team", "model", "day"]],
             Field(min_length=1, description="What each row stands for."),
         ],
         first_day: Day = None,
@@ -78,17 +78,20 @@ class Tools:
         api: Api = None,
         client: Only = None,
         endpoint: Only = None,
+        team: Only = None,
         largest: Annotated[
-            Literal["calls", "refused", "errors", "cost"],
+            Literal[
+                "calls", "refused", "errors", "cost", "input_tokens", "output_tokens", "spend_usd"
+            ],
             Field(description="The figure whose largest rows come first."),
         ] = "calls",
     ) -> str:
-        """Usage between two days, both included: calls, refusals, errors and cost. A coverage
-        below 1 means that some calls may not have been recorded."""
+        """Usage between two days, both included: calls, refusals, errors, tokens and US dollars.
+        spend_usd is an estimate that leaves out unpriced_calls. cost is in the API's own unit. A
+        coverage below 1 means that some calls may not have been recorded."""
         days = {"from": first_day, "to": last_day}
-        rows = self._json(
-            "usage", by=",".join(by), api=api, client=client, endpoint=endpoint, **days
-        )
+        names = {"api": api, "client": client, "endpoint": endpoint, "team": team}
+        rows = self._json("usage", by=",".join(by), **days, **names)
         rows.sort(key=lambda row: -(row[largest] or 0))
         return _answer(row_count=len(rows), rows=rows)
 
