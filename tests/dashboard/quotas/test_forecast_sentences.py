@@ -164,7 +164,7 @@ def test_the_usual_day_keeps_its_local_time_after_the_clocks_change(settings, da
     else:
         settings.TRAFFIC_ZONE = zone
     calls = []
-    for back in range(7, -1, -1):  # a job makes 60 calls at 09:30, and today 50 came before it
+    for back in (7, 6, 5, 4, 3, 0):  # a weekday job makes 60 calls at 09:30; today 50 came first
         start = (nine - timedelta(back)).timestamp()
         for used, at in enumerate([0, *[1800] * 60] if back else [0] * 50, 1):
             said = quota_headers("100;w=3600", 100 - used, start + 3600)
