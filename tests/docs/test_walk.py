@@ -44,6 +44,8 @@ NOT_RUN = {
         "pip install",
     ): "it alters the environment; test_packaging.py does both",
     ("docs/deployment", "systemctl"): "it needs root and systemd",
+    ("docs/deployment", "kubernetes/base"): "it needs a cluster",
+    ("docs/deployment", "kubernetes/sidecar"): "it needs a cluster",
     ("docs/architecture", "flowchart"): "it is a picture",
     ("docs/contributing", "make test"): "it would run this test",
 }
