@@ -1,25 +1,26 @@
 """Finds the API that a URL belongs to."""
 
+import re
 from collections.abc import Iterable
 from typing import Generic, TypeVar
-from urllib.parse import urlsplit
 
 from collector.providers import GENERAL, PROVIDERS, find_provider
 from collector.settings import WatchedApi
 
 Found = TypeVar("Found")
 
+# `urlsplit` would take several times as long, and keep URLs with their secrets in its cache.
+_URL = re.compile(r"(?:([^:/?#]+)://(?:[^/?#]*@)?([^/?#]*))?([^?#]*)")
 _DEFAULT_PORTS = {"http": ":80", "https": ":443"}
 _USUAL_BASE_URLS = frozenset(provider.base_url for provider in PROVIDERS.values())
 
 
 def split_origin(url: str) -> tuple[str, str]:
     """Returns the origin in one spelling, with no user name or password, and the path."""
-    parts = urlsplit(url)
-    host = (
-        parts.netloc.rpartition("@")[2].lower().removesuffix(_DEFAULT_PORTS.get(parts.scheme, ""))
-    )
-    return f"{parts.scheme}://{host}", parts.path
+    parts = _URL.match(url)
+    scheme, host, path = parts.groups("") if parts else ("", "", "")
+    scheme = scheme.lower()
+    return f"{scheme}://{host.lower().removesuffix(_DEFAULT_PORTS.get(scheme, ''))}", path
 
 
 class BaseUrls(Generic[Found]):
