@@ -21,8 +21,9 @@ MAX_LEARNING_ROUNDS = 8  # for one batch
 def resolve_endpoints(api: Api, calls: Sequence[Call]) -> list[Endpoint]:
     """Returns the endpoint of each call, made if it is new."""
     namer = Namer(api)
+    needs_path = {name: namer.needs_path(name) for name in {call.endpoint for call in calls}}
     keys = [  # with no path, an endpoint's calls are named once for all
-        (call.method, call.path if namer.needs_path(call.endpoint) else "", call.endpoint)
+        (call.method, call.path if needs_path[call.endpoint] else "", call.endpoint)
         for call in calls
     ]
     found = dict.fromkeys(key for key, call in zip(keys, calls, strict=True) if call.status != 404)

@@ -1,8 +1,9 @@
 """Adds calls to the rollups."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 
+from collector.call import Reading
 from dashboard.core.bulk import MergeRule, Rollup, join_rows
 from dashboard.core.grains import DAY, GRAINS, HOUR, MINUTE, QUARTER, floor_to
 from dashboard.core.latency import LATENCY_COLUMNS, latency_bucket
@@ -118,24 +119,30 @@ def write_quota_use(api: Api, placed: Sequence[PlacedCall], now: int) -> None:
         ("grain", "at", "series_id", "endpoint_id", "client_id"),
         {"calls": "sum", "refused": "sum", "spend": "sum", "uncosted": "sum"},
     )
+    lowest: dict[tuple[float, int, float | None], Reading] = {}
+    alike = []
     for one in placed:
         call = one.call
-        minute = floor_to(min(call.started_at, call.read_at), MINUTE)
-        quarter, spender = floor_to(call.started_at, QUARTER), (one.endpoint_id, one.client_id)
+        minute = (call.read_at if call.read_at < call.started_at else call.started_at) // MINUTE
+        spender = call.started_at // QUARTER, one.endpoint_id, one.client_id
         for each in one.readings:
-            series_id, reading, cost = each.series.id, each.reading, each.cost
-            limit, remaining = reading.limit, reading.remaining
-            used = None if limit is None else max(0, limit - remaining)
-            refused = int(each.refused)
-            peaks.add(
-                (MINUTE, minute, series_id),
-                (now, used, share_used(reading), remaining, limit, limit),
-            )
-            if call.source != "poll" or cost != 0 or refused:  # else the poll only read it
-                spends.add(
-                    (QUARTER, quarter, series_id, *spender),
-                    (1, refused, reading.cost or 0, int(cost is None)),
-                )
+            series_id, reading = each.series.id, each.reading
+            key = minute, series_id, reading.limit
+            if reading.remaining <= lowest.get(key, reading).remaining:
+                lowest[key] = reading
+            if call.source != "poll" or each.cost != 0 or each.refused:  # else it only read it
+                alike.append((spender, series_id, each.refused, reading.cost, each.cost is None))
+    for (minute, series_id, limit), reading in lowest.items():
+        used = None if limit is None else max(0, limit - reading.remaining)
+        peaks.add(
+            (MINUTE, int(minute) * MINUTE, series_id),
+            (now, used, share_used(reading), reading.remaining, limit, limit),
+        )
+    for ((quarter, *ids), series_id, refused, cost, uncosted), n in Counter(alike).items():
+        spends.add(
+            (QUARTER, int(quarter) * QUARTER, series_id, *ids),
+            (n, n * refused, n * (cost or 0), n * uncosted),
+        )
     peaks.carry_up(GRAINS)
     spends.carry_up((HOUR, DAY))
     peaks.save(api.pk)
