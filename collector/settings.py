@@ -52,7 +52,7 @@ class ForwardSettings(msgspec.Struct, frozen=True):
     certificate: bytes  # in PEM
     key: bytes  # in DER
     certified_hosts: tuple[str, ...]  # those that the certificate is valid for
-    tunnel_hosts: tuple[str, ...]  # as in "pypi.org", "*.example.com" or "example.com:8443"
+    tunnel_hosts: tuple[str, ...]  # as in "example.org", "*.example.com" or "example.com:8443"
 
 
 class Settings(msgspec.Struct, frozen=True):

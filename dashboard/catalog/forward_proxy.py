@@ -23,7 +23,7 @@ class ForwardProxyForm(forms.ModelForm):  # type: ignore[type-arg]
         required=False,
         widget=forms.Textarea({"rows": 4}),
         label="Other hosts that it may reach",
-        help_text="One a line, such as pypi.org, *.example.com or example.com:8443. Their traffic"
+        help_text="One a line, such as example.org, *.example.com or example.com:8443. Their traffic"
         " passes unread. With no port, 443 and 80 are allowed.",
     )
 
@@ -52,7 +52,7 @@ class ForwardProxyForm(forms.ModelForm):  # type: ignore[type-arg]
             found = _HOST.fullmatch(host)
             if not found or not 0 < int(found[1] or 1) < 2**16:
                 raise forms.ValidationError(
-                    f"Entry {number} is not a host. Write it like pypi.org, *.example.com or"
+                    f"Entry {number} is not a host. Write it like example.org, *.example.com or"
                     " example.com:8443, with no scheme or path."
                 )
         return hosts

@@ -83,11 +83,11 @@ def test_a_client_rejects_a_certificate_for_another_host(certified, host):
 
 def test_the_page_turns_it_on_renews_it_and_discards_its_key(admin_client, settings):
     page = "/settings/forward-proxy"
-    for bad in ("*", "*.com", "https://pypi.org", "pypi.org:99999"):
+    for bad in ("*", "*.com", "https://example.org", "example.org:99999"):
         assert "Entry 2 is not a host" in admin_client.post(page, {"tunnel_hosts": f"a {bad}"}).text
-    admin_client.post(page, {"enabled": "on", "tunnel_hosts": "PyPI.org, *.example.com"})
+    admin_client.post(page, {"enabled": "on", "tunnel_hosts": "Example.org, *.example.com"})
     published = read_settings(settings.DATA_DIR).forward
-    assert published.tunnel_hosts == ("pypi.org", "*.example.com")
+    assert published.tunnel_hosts == ("example.org", "*.example.com")
     assert admin_client.get("/quotamark-ca.pem").content == published.certificate
 
     api = add_api()
@@ -95,6 +95,6 @@ def test_the_page_turns_it_on_renews_it_and_discards_its_key(admin_client, setti
     admin_client.post(f"{page}/renew")
     assert "export HTTPS_PROXY=" in admin_client.get(f"/apis/{api.slug}/connect").text
 
-    admin_client.post(page, {"tunnel_hosts": "pypi.org"})
+    admin_client.post(page, {"tunnel_hosts": "example.org"})
     assert (read_settings(settings.DATA_DIR).forward, ForwardProxy.current().key) == (None, None)
     assert Change.objects.filter(thing="forward proxy").count() == 3

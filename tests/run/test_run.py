@@ -1,5 +1,6 @@
 """What `quotamark run` keeps of a program, what it guards, and where its calls go."""
 
+import gzip
 import json
 import os
 import pty
@@ -15,6 +16,7 @@ import trustme
 from tests.docs.hosts import stand_in_hosts
 from tests.support.installation import WAIT_S, Installation, eventually
 from tests.support.tls_api import tls_api
+from tests.support.wire import ScriptedServer, response
 
 NOTHING_SEEN = "quotamark: No call to an added API or a known provider was seen.\n"
 ANSWERS_SIGNALS = """
@@ -118,6 +120,19 @@ def test_trust_is_kept_on_both_sides(installation, authority):
     assert "orders: 1 call, 1 refusal." in of_orders
     assert outside.endswith(f"outside an API's base URL: {api.address}")
     assert "did not take the run's certificate" in distrusted
+
+
+def test_the_usage_at_the_end_of_a_long_zipped_stream_is_recorded(installation):
+    events = b'data: {"choices": []}\n\n' * 9000
+    events += b'data: {"usage": {"prompt_tokens": 11, "completion_tokens": 7}}\n\n'
+    headers = ["Content-Type: text/event-stream", "Content-Encoding: gzip"]
+    with ScriptedServer(response(headers=headers, body=gzip.compress(events))) as api:
+        installation.run("api", "add", "llm", api.url, "--provider", "openai")
+        curl = ["curl", "-s", "--compressed", "--json", '{"model": "gpt-4o"}']
+        done = installation.run("run", "--", *curl, f"{api.url}/chat/completions")
+    assert done.stdout == events.decode()
+    (row,) = installation.report("model")
+    assert (row["model"], row["input_tokens"], row["output_tokens"]) == ("gpt-4o", 11, 7)
 
 
 def test_calls_reach_a_running_installation_from_here_and_with_a_key(installation, authority):

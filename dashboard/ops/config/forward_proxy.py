@@ -20,7 +20,7 @@ def apply_forward_proxy(table: Table) -> list[str]:
         data["tunnel_hosts"] = "\n".join(data.get("tunnel_hosts", ()))
         table.valid(ForwardProxyForm(data), "").store()
     return [
-        f"Calls to {host} are not recorded until you run `quotamark certificate --renew`, and give"
+        f"It cannot read calls to {host} until you run `quotamark certificate --renew`, and give"
         " programs the new certificate."
         for host in uncertified_hosts(ForwardProxy.current())
     ]
