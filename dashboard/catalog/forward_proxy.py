@@ -23,8 +23,8 @@ class ForwardProxyForm(forms.ModelForm):  # type: ignore[type-arg]
         required=False,
         widget=forms.Textarea({"rows": 4}),
         label="Other hosts that it may reach",
-        help_text="One a line, such as example.org, *.example.com or example.com:8443. Their traffic"
-        " passes unread. With no port, 443 and 80 are allowed.",
+        help_text="One a line, such as example.org, *.example.com or example.com:8443. Their"
+        " traffic passes unread. With no port, 443 and 80 are allowed.",
     )
 
     class Meta:

@@ -174,3 +174,15 @@ def test_the_program_runs_when_its_calls_cannot_be_recorded(
         done = installation.run("run", "--", "curl", "-s", api.url)
     assert done.stdout == "{}"
     assert said in done.stderr
+
+
+def test_known_providers_are_read_while_the_installation_is_away(new_installation):
+    with (
+        stand_in_hosts(new_installation.folder) as outbound,
+        ScriptedServer(response("503 Away")) as away,
+    ):
+        new_installation.env |= outbound | {"QUOTAMARK_URL": away.url, "QUOTAMARK_KEY": "qm_a"}
+        done = new_installation.run("run", "--", "curl", "-s", "https://api.github.com/user")
+    assert done.stdout == "{}"
+    assert "only known providers are read" in done.stderr
+    assert done.stderr.endswith("Calls that could not be delivered: 1\n")
