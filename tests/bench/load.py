@@ -1,5 +1,6 @@
 """nginx as an API, and ways to call it: for a rate, and one call at a time for latency."""
 
+import base64
 import itertools
 import os
 import re
@@ -18,6 +19,7 @@ from tests.support.wire import Peer, free_port
 
 LOAD_CORE, PROXY_CORE = 0, 1
 CONNECTIONS = 64
+PROXY_KEY = "qm_0123456789abcdef"
 BODY = "[" + ",".join(f'{{"id":{n}}}' for n in range(100)) + "]"
 HEADERS = {
     "Authorization": "Bearer 7f3a9c1e5b2d4f6a8c0e",
@@ -121,6 +123,8 @@ def tunnelled(proxy_port, api_url, ca_file, seconds):
     authority, tls = api_url.removeprefix("https://"), ssl.create_default_context(cafile=ca_file)
     headers = "".join(f"{name}: {value}\r\n" for name, value in HEADERS.items())
     rest, body = f"HTTP/1.1\r\nHost: {authority}\r\n{headers}\r\n", BODY.encode()
+    connect = f"CONNECT {authority} HTTP/1.1\r\nHost: {authority}\r\n"
+    sign_in = base64.b64encode(f"billing-sync:{PROXY_KEY}".encode()).decode()
 
     def ask(caller):
         caller.sendall(f"GET /boards/{next(_ids)} {rest}".encode())
@@ -134,7 +138,7 @@ def tunnelled(proxy_port, api_url, ca_file, seconds):
     with ExitStack() as stack, selectors.DefaultSelector() as waiting:
         for _ in range(CONNECTIONS):
             with Peer.connect(proxy_port) as plain:
-                plain.send(f"CONNECT {authority} HTTP/1.1\r\nHost: {authority}\r\n\r\n".encode())
+                plain.send(f"{connect}Proxy-Authorization: Basic {sign_in}\r\n\r\n".encode())
                 assert plain.read_head().status == 200
                 caller = tls.wrap_socket(plain.socket, server_hostname="127.0.0.1")
             waiting.register(stack.enter_context(caller), selectors.EVENT_READ)

@@ -12,11 +12,14 @@ from pathlib import Path
 from statistics import median
 from urllib.parse import urlsplit
 
+import trustme
+
+from collector.settings import ForwardSettings, Settings, WatchedApi, hash_key, write_settings
+from collector.sources.proxy.authority import Authority
 from tests.bench import load
 from tests.bench.load import PROXY_CORE, p99, spread
 from tests.bench.table import Row
 from tests.support.proxy import RunningProxy
-from tests.support.tunnels import ForwardProxy
 from tests.support.wire import free_port
 
 MITMDUMP = os.environ.get("MITMDUMP", "mitmdump")
@@ -33,10 +36,10 @@ collector.sources.proxy.connection.Observer = Blind
 
 
 @contextmanager
-def our_proxy(setup=""):
+def our_proxy(setup="", env=None):
     with (
         tempfile.TemporaryDirectory() as folder,
-        RunningProxy(Path(folder), setup=setup) as proxy,
+        RunningProxy(Path(folder), setup=setup, env=env) as proxy,
     ):
         load.pin(proxy.process.pid, PROXY_CORE)
         yield proxy
@@ -102,17 +105,27 @@ def _check_recorded(proxy, answered):
     assert read >= answered, "not every call was read and spooled"
 
 
+def _turn_forwarding_on(proxy, api_url):
+    """Makes it a standing forward proxy for the API, and gives its authority's certificate."""
+    hosts = ("127.0.0.1",)
+    authority = Authority.create(hosts)
+    forward = ForwardSettings(authority.certificate, authority.key, hosts, ())
+    apis, keys = (WatchedApi("api", api_url, "generic"),), (hash_key(load.PROXY_KEY),)
+    write_settings(proxy.data_dir, Settings(b"k" * 32, apis, keys, forward=forward))
+    return authority.certificate
+
+
 def _tunnel_row(peer):
     rates, answered = defaultdict(list), Counter()
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
-        ours = stack.enter_context(ForwardProxy(folder))
-        load.pin(ours.process.pid, PROXY_CORE)
-        ours.own.cert_pem.write_to_path(folder / "own.pem")
-        certificate = ours.trusted.issue_cert("127.0.0.1")
+        trusted = trustme.CA()
+        trusted.cert_pem.write_to_path(folder / "trusted.pem")
+        certificate = trusted.issue_cert("127.0.0.1")
         certificate.private_key_and_cert_chain_pem.write_to_path(folder / "api.pem")
         api_url = stack.enter_context(load.nginx_api(folder / "api.pem"))
-        ours.watch(api_url)
+        ours = stack.enter_context(our_proxy(env={"SSL_CERT_FILE": str(folder / "trusted.pem")}))
+        (folder / "own.pem").write_bytes(_turn_forwarding_on(ours, api_url))
         trust = f"ssl_verify_upstream_trusted_ca={folder / 'trusted.pem'}"
         theirs = stack.enter_context(mitmproxy("regular", folder, "--set", trust))
         ways = {
