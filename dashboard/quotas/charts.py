@@ -48,7 +48,7 @@ def with_forecast(chart: Chart, period: Period, gauge: Gauge, now: float) -> Cha
     forecast, limit = gauge.level.forecast, gauge.level.limit
     if not (forecast and forecast.points and limit and period.start <= now <= period.end):
         return chart
-    points = forecast.points
+    points, digits = forecast.points, 2 if gauge.unit == "dollars" else None
     crossings = (forecast.earliest, forecast.runs_out_at, forecast.latest)
     times = sorted({*(point.at for point in points), *filter(None, crossings)})
     _, low, middle, high = zip(*(_point_at(points, at) for at in times), strict=True)
@@ -59,9 +59,9 @@ def with_forecast(chart: Chart, period: Period, gauge: Gauge, now: float) -> Cha
             "limit": limit,
             "tone": "near-line" if forecast.warn else "chart-calls",
             # Demand may pass the limit, but use cannot.
-            "low": [round(min(used, limit)) for used in low],
-            "middle": [round(min(used, limit)) for used in middle],
-            "high": [round(min(used, limit)) for used in high],
+            "low": [round(min(used, limit), digits) for used in low],
+            "middle": [round(min(used, limit), digits) for used in middle],
+            "high": [round(min(used, limit), digits) for used in high],
         }
     }
 

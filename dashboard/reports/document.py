@@ -37,12 +37,13 @@ class ReportTable:
 
     @property
     def has_cost(self) -> bool:
-        """Whether it has costs other than tokens, which have columns of their own."""
-        return any(line.totals.costs.keys() - {"tokens"} for line in self.lines)
+        return any(line.totals.costs for line in self.lines)
 
     @property
-    def has_spend(self) -> bool:
-        return any(line.spend.calls for line in self.lines)
+    def spend_lines(self) -> list[Line]:
+        """Those with calls to models: by day, then the dearest first."""
+        lines = (line for line in self.lines if line.spend.calls)
+        return sorted(lines, key=lambda line: (line.names.get("day", ""), -line.spend.priced_usd))
 
     @property
     def has_change(self) -> bool:

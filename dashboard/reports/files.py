@@ -1,6 +1,7 @@
 """A report as a file to download or send."""
 
-from typing import NamedTuple
+from collections.abc import Iterator
+from typing import Any, NamedTuple
 
 from django.template.loader import render_to_string
 from django.utils import timezone
@@ -64,12 +65,20 @@ def to_html(document: Document, capacity: bool) -> str:
                     ("endpoint", document.endpoints),
                 )
             ],
-            "tables": [
-                (table, table.lines[: MAIN_LINES if table is document.main else OTHER_LINES])
-                for table in document.tables
-            ],
+            "tables": list(_html_tables(document)),
             "incidents": sorted(longest, key=lambda incident: incident.span),
             "capacity": capacity_section(filters, report.now, filters) if capacity else "",
             "definitions": DEFINITIONS,
         }
         return render_to_string("reports/file.html", context)
+
+
+def _html_tables(document: Document) -> Iterator[tuple[Any, ...]]:
+    """Yields each table with its title, template, the lines that are shown, and their total."""
+    for table in document.tables:
+        most = MAIN_LINES if table is document.main else OTHER_LINES
+        if "model" not in table.by:
+            yield table, table.title, "reports/table.html", table.lines[:most], len(table.lines)
+        if (table is document.main or "model" in table.by) and (lines := table.spend_lines):
+            title = f"{table.title}: tokens and spend"
+            yield table, title, "reports/spend_table.html", lines[:most], len(lines)

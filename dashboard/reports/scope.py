@@ -97,7 +97,7 @@ def scope_of(report: Report) -> list[tuple[str, str]]:
         otherwise = "Not known: no API has a caller that matches the filters"
     scope += [("Not collected", text) for text in gaps or [otherwise]]
     if notes := report.spend.notes:
-        scope.append(("Spend", " ".join(notes)))
+        scope.append(("Models", " ".join(notes)))
     return scope + [("Not recorded", text) for text in _losses(report)]
 
 

@@ -184,7 +184,7 @@ class ApiUsage:
             for names, spend in self._spend(span, grouping):
                 if "team" in by:
                     names["team"] = self.dimensions.team_of(names["client"])
-                totals = Totals(spend.calls, spend.refused, spend.errors)
+                totals = Totals(spend.calls, spend.refused, spend.errors, uncosted=spend.uncounted)
                 yield Line(where | names, self.coverage(span), 0, totals, spend)
 
     @cached_property

@@ -89,6 +89,7 @@ def reports_page(request: HttpRequest) -> HttpResponse:
         "total": document.total,
         "chart": _chart(document.report),
         "rows": listing(request, "rows", document.main.lines, _text_of),
+        "spend": listing(request, "spend", document.main.spend_lines, _text_of),
         "recorded": None if document.total else _all_recorded(document.report),
         "definitions": DEFINITIONS,
         "singles": [

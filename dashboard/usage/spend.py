@@ -24,7 +24,7 @@ _TOKENS = ("input_tokens", "cached_tokens", "output_tokens")
 _SUMMED = (*_CALLS, *TOKEN_COUNTS)
 _SET_A_PRICE = "Set a price in Settings, and past calls get it too."
 _REASONS = {
-    Unpriced.NO_TOKENS: "No count of input and output tokens was seen ({}). Ask a stream for its"
+    Unpriced.NO_TOKENS: "No count of input and output tokens was seen for {}. Ask a stream for its"
     " usage (stream_options.include_usage) and read it to its end. With OpenTelemetry, add a"
     " gen_ai instrumentation.",
     Unpriced.BATCH: "A batch job's tokens are in its results, which are not read. See the"

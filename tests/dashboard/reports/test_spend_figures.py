@@ -63,7 +63,8 @@ def test_rows_have_tokens_and_spend_and_never_a_false_zero():
 def test_files_say_what_a_sum_leaves_out():
     text = report_file(report("team"), "html").content.decode()
     assert "spend on models was at least $4.05; 2 calls had no price" in text
-    assert "Unpriced: 1 call (25%). No count of input and output tokens was seen (gpt-5)" in text
+    assert "Unpriced: 1 call (25%). No count of input and output tokens was seen for gpt-5" in text
+    assert "By team: tokens and spend" in text
     book = openpyxl.load_workbook(io.BytesIO(report_file(report("team"), "xlsx").content))
     assert [row[-2:] for row in book["Models"].values][1:] == [(4.05, 1), (None, 1)]
 
@@ -75,3 +76,10 @@ def test_an_apis_page_shows_them(admin_client, group, name):
     assert (first, spend.usd_text) == (name, "at least $4.05")
     assert "Spend is an estimate" in markup(page)
     assert "Tokens and spend" not in markup(admin_client.get("/apis/plain?range=7d"))
+
+
+def test_the_reports_page_shows_them(admin_client):
+    page = admin_client.get("/reports?by=client")
+    shown = [(line.names["client"], line.spend.usd_text) for line in page.context["spend"].page]
+    assert shown == [("cart", "$2.02"), ("search", "at least $2.02"), ("lab", "unpriced")]
+    assert "at least $2.02" in markup(page)
