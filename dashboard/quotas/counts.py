@@ -118,7 +118,8 @@ def _has_unreported_calls(
 def _amounts(scope: Scope, limit: Limit, span: tuple[int, int]) -> Iterator[Amount]:
     """Yields what was spent in the span and in the window before it, in order of time."""
     if limit.is_budget:
-        yield from ((*one, True) for one in charges_in_order(scope.dimensions, limit, *span))
+        for at, account, endpoint, amount in charges_in_order(scope.dimensions, limit, *span):
+            yield at, account, endpoint, amount, True
         return
     api, filters = scope.api, _filters(scope, limit)
     first, (start, end) = window_at(limit, span[0])[0], span
