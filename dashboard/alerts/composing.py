@@ -14,6 +14,7 @@ from dashboard.alerts.rules.finding import quota_id_of
 from dashboard.alerts.rules.refusals import incident_of
 from dashboard.catalog.dimensions import Dimensions
 from dashboard.core.formatting import duration, percent
+from dashboard.incidents.open import refused_summary
 from dashboard.incidents.story import tell
 from dashboard.installation import public_url
 from dashboard.models import Alert, AlertGroup, Channel, Rule
@@ -76,6 +77,8 @@ class Composer:
             if incident := incident_of(alert):
                 story = tell(incident, self.now)
                 spent = [story.limit, story.resets, story.top_spender, story.refused]
+                if among := refused_summary(incident.api, self.now):
+                    spent.insert(1, f"{among}.")
                 return [one for one in (*spent, *story.behaviour, story.remedy) if one]
             if alert.rule != Rule.LOWERED and (pk := quota_id_of(alert.subject)) and alert.api:
                 dimensions = Dimensions(alert.api)

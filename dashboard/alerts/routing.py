@@ -7,8 +7,9 @@ from dashboard.alerts.rules.finding import quota_id_of
 from dashboard.alerts.rules.refusals import incident_of
 from dashboard.catalog.dimensions import Dimensions
 from dashboard.catalog.teams import NO_TEAM, Teams
+from dashboard.core.grains import QUARTER
 from dashboard.incidents.evidence import evidence_of
-from dashboard.models import Alert, Channel
+from dashboard.models import Alert, Channel, Usage
 from dashboard.quotas.gauge import gauge_of
 from dashboard.quotas.spenders import present_spending
 
@@ -43,9 +44,15 @@ def _client_ids(dimensions: Dimensions, alert: Alert, now: float) -> set[int]:
         spendings = filter(None, [evidence.first, evidence.latest] if evidence else [])
         return refused | {spend.id for spent in spendings for spend in spent.clients}
     quota_id = quota_id_of(alert.subject)
-    if quota_id is None or 0 <= now - alert.teams_at < LEDGER_EVERY_S:
+    if (
+        not (quota_id or alert.subject == Alert.OTHERS)
+        or 0 <= now - alert.teams_at < LEDGER_EVERY_S
+    ):
         return set()
     Alert.objects.filter(pk=alert.pk).update(teams_at=now)
+    if quota_id is None:  # it stands for many quotas, which any of the API's callers may spend
+        recent = Usage.objects.filter(api=alert.api, grain=QUARTER, at__gt=now - 2 * QUARTER)
+        return set(recent.values_list("client", flat=True).distinct())
     gauge = gauge_of(dimensions, quota_id, now)
     spends = present_spending(dimensions, gauge, now).clients if gauge else []
     return {spend.id for spend in spends}

@@ -1,8 +1,9 @@
 """Applies the rules, and stores how each alert has moved."""
 
+import time
 import uuid
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from dataclasses import asdict
 from typing import Any, cast
 
@@ -14,6 +15,7 @@ from dashboard.alerts.rules.finding import Clear, Finding, Holds, Key, RuleConte
 from dashboard.alerts.rules.lowered import about_lowered_limits
 from dashboard.alerts.rules.quotas import about_quotas
 from dashboard.alerts.rules.refusals import about_refusals
+from dashboard.alerts.rules.summary import summarised
 from dashboard.alerts.states import AlertStatus, State, step
 from dashboard.core.grains import MINUTE
 from dashboard.ingest.polls.health import failing_polls
@@ -21,8 +23,12 @@ from dashboard.models import Alert, AlertGroup, Api, Rule
 
 GATHER_S = 10
 GROUPS_APART_S = MINUTE  # so that a storm across an API's quotas makes few messages
+BUSY_S = MINUTE  # after an API's last call
+IDLE_APIS_A_CHECK = 5
 UNWATCHED = Clear("It is no longer watched.")
 TRAFFIC_RULES = (about_refusals, about_quotas, about_lowered_limits, about_errors)
+
+_checked_at: dict[int, float] = {}  # by the id of an idle API
 
 
 def watch_alerts(now: float) -> None:
@@ -38,7 +44,7 @@ def watch_alerts(now: float) -> None:
 
     _apply(None, alerts[None], dict(blind.about_invalid_batches(now)), now)
     errors = []
-    for api in Api.objects.all():
+    for api in _apis_to_check(now, {*alerts, *(api.pk for api in polls)}):
         try:
             findings = (
                 {} if api.archived else _findings(RuleContext(api, now, alerts[api.pk]), polls[api])
@@ -50,9 +56,21 @@ def watch_alerts(now: float) -> None:
         raise errors[0]
 
 
+def _apis_to_check(now: float, troubled: Container[int | None]) -> list[Api]:
+    """Returns the APIs on which something is happening, and a few idle ones in turn."""
+    busy: list[Api] = []
+    idle: list[Api] = []
+    for api in Api.objects.all():
+        is_busy = api.pk in troubled or (api.last_call_at or 0) > now - BUSY_S
+        (busy if is_busy else idle).append(api)
+    idle = sorted(idle, key=lambda api: _checked_at.get(api.pk, 0))[:IDLE_APIS_A_CHECK]
+    _checked_at.update({api.pk: time.monotonic() for api in idle})
+    return busy + idle
+
+
 def _findings(context: RuleContext, failing: Sequence[str]) -> dict[Key, Finding]:
     sight = dict(blind.about_sight(context, failing))
-    traffic = {key: found for rule in TRAFFIC_RULES for key, found in rule(context)}
+    traffic = summarised(context, dict(one for rule in TRAFFIC_RULES for one in rule(context)))
     calls_come = (context.api.last_call_at or 0) > context.now - MINUTE
     if (
         context.api.deriving_failed_at

@@ -3,10 +3,9 @@
 import time
 from collections import Counter
 from collections.abc import Iterable, Mapping
-from itertools import islice
 
 from django.contrib.auth.decorators import login_not_required
-from django.db.models import Count, Sum
+from django.db.models import Count, Q, Sum
 from django.http import HttpRequest, HttpResponse
 from django.views.decorators.http import require_safe
 from prometheus_client import generate_latest
@@ -18,8 +17,11 @@ from dashboard.alerts.listing import open_alerts
 from dashboard.api.client_metrics import CLIENT_METRICS, client_samples
 from dashboard.catalog.dimensions import Dimensions
 from dashboard.core.grains import DAY
+from dashboard.incidents.open import refused_accounts
 from dashboard.models import Alert, Api, Channel, Incident, Usage
-from dashboard.quotas.gauge import Gauge, gauges_of
+from dashboard.quotas.blind_spots import has_unwatched
+from dashboard.quotas.gauge import Gauge
+from dashboard.quotas.riskiest import riskiest
 from dashboard.usage.coverage import is_covered
 from dashboard.users.keys import KeyRefused, read_key
 
@@ -35,6 +37,9 @@ METRICS = {
     "quota_reset_timestamp_seconds": "When a quota resets.",
     "quota_runs_out_timestamp_seconds": "When a quota runs out, while its forecast warns.",
     "quotas_omitted": "Quotas in use that have no series, as their API has too many.",
+    "quotas_unwatched": "1 if an API has had more accounts or quotas than can have gauges.",
+    "accounts_active": "Accounts that have called within a day.",
+    "accounts_refused": "Accounts whose calls are being refused.",
     "calls_total": "Recorded calls, by outcome: accepted, refused or error.",
     "collecting": "1 if something is collecting for an API now.",
     "incidents_open": "Open incidents, by kind of limit. Imported ones do not count.",
@@ -94,10 +99,14 @@ def snapshot(now: float) -> Snapshot:
 
 def _add_api(made: Snapshot, api: Api, now: float) -> None:
     labels = {"api": api.slug}
-    gauges = gauges_of(Dimensions(api), now, active_only=True)
-    for gauge in islice(gauges, MAX_QUOTAS):
+    gauges, omitted = riskiest(Dimensions(api), now, MAX_QUOTAS, Q(active_until__gt=now))
+    for gauge in gauges:
         _add_quota(made, gauge)
-    made.add("quotas_omitted", max(0, len(gauges) - MAX_QUOTAS), labels)
+    made.add("quotas_omitted", omitted, labels)
+    refused, active = refused_accounts(api, now)
+    made.add("accounts_active", active, labels)
+    made.add("accounts_refused", refused, labels)
+    made.add("quotas_unwatched", has_unwatched(api, now), labels)
     made.add("collecting", is_covered(api, now), labels)
 
     days = Usage.objects.filter(api=api, grain=DAY)

@@ -7,7 +7,17 @@ def mark_dirty(api: Api) -> None:
     """Has all of an API's history derived again, after an edit of its limits, routes or merges."""
     first, last = Api.objects.values_list("first_call_at", "last_call_at").get(pk=api.pk)
     if first is not None and last is not None:
-        DirtyRange.objects.create(api=api, start=first, end=last)
+        mark_calls_dirty(api, first, last)
+
+
+def mark_calls_dirty(
+    api: Api, first: float, last: float, accounts: list[int] | None = None
+) -> None:
+    """Has all derived again that the calls of a range bear on. The ledger follows the quotas."""
+    DirtyRange.objects.bulk_create(
+        DirtyRange(api=api, stage=stage, start=first, end=last, accounts=whose)
+        for stage, whose in ((DirtyRange.Stage.COUNTERS, None), (DirtyRange.Stage.QUOTAS, accounts))
+    )
 
 
 def mark_budgets_dirty() -> None:

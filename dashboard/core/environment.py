@@ -28,7 +28,8 @@ _POSTGRESQL = {
     " -c tcp_user_timeout=20000",
 }
 _SQLITE = {
-    "init_command": "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL",
+    "init_command": "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL;"
+    " PRAGMA journal_size_limit = 16777216",  # or the log would stay as large as it ever was
     "transaction_mode": "IMMEDIATE",  # a reader that turns writer cannot wait for the lock
     "timeout": 30,
 }

@@ -5,7 +5,8 @@ from math import ceil
 from statistics import median
 
 import msgspec
-from django.db.models import Count, Max, Min, Q
+from django.db.models import Count, F, Max, Min, Q, QuerySet
+from django.db.models.functions import Greatest, Least
 from msgspec import Struct
 
 from dashboard.catalog.dimensions import Dimensions
@@ -13,15 +14,16 @@ from dashboard.core.grains import DAY, MINUTE, QUARTER, ceil_to, floor_to
 from dashboard.incidents.attempts import read_attempts
 from dashboard.incidents.behaviour import Attempt, Burst, RetryStatistics, find_burst, judge
 from dashboard.incidents.grouping import MAX_QUIET_S
-from dashboard.models import Api, Incident, StoredCall
+from dashboard.models import Alert, Api, Incident, StoredCall
 from dashboard.quotas.gauge import Gauge, read_gauges
 from dashboard.quotas.ledger import Spending, spending
 from dashboard.quotas.spent_before import spent_before
 from dashboard.usage.coverage import gaps_between
 from dashboard.usage.totals import apply_filters, calls_between
 
-MIN_PAUSE_S = 2  # between gatherings for an open incident. It grows with the incident's age
-MAX_PAUSE_S = 30
+INCIDENTS_AT_ONCE = 50
+MIN_PAUSE_S = 2.0  # between gatherings for an open incident. It grows with the incident's age
+MAX_PAUSE_S = 30.0
 JUDGED_BEFORE_S = 5 * MINUTE
 USUAL_DAYS = 7
 MIN_USUAL_DAYS = 2
@@ -55,21 +57,27 @@ def evidence_of(incident: Incident) -> Evidence | None:
     )
 
 
-def mark_evidence_stale(api: Api, start: float, end: float) -> None:
-    """Has the evidence gathered again wherever calls of the range may be part of it."""
-    incidents = Incident.objects.filter(api=api, holds_until__gte=start, evidence_stale=False)
+def mark_evidence_stale(whose: Q, start: float, end: float) -> None:
+    """Has the evidence gathered again wherever some accounts' calls may be part of it."""
+    incidents = Incident.objects.filter(whose, holds_until__gte=start, evidence_stale=False)
     incidents.filter(Q(started_at__lte=end + DAY) | Q(long=True)).update(evidence_stale=True)
 
 
-def due_incidents(api: Api, now: float, *, paced: bool) -> list[Incident]:
-    """Returns the incidents whose evidence is stale, the open and the recent ones first."""
+def stale_incidents(api: Api) -> QuerySet[Incident]:
+    """Returns those whose evidence is out of date, the latest first."""
+    stale = Incident.objects.filter(api=api, evidence_stale=True)
+    return stale.order_by("-last_refused_at").defer("evidence")
 
-    def is_due(incident: Incident) -> bool:
-        pause_s = min(max(MIN_PAUSE_S, (now - incident.started_at) / 10), MAX_PAUSE_S)
-        return bool(incident.ended_at) or not 0 < now - (incident.evidence_at or 0) < pause_s
 
-    stale = Incident.objects.filter(api=api, evidence_stale=True).order_by("-last_refused_at")
-    return [incident for incident in stale.defer("evidence") if not paced or is_due(incident)]
+def due_incidents(api: Api, now: float) -> list[Incident]:
+    """Returns the next to gather evidence for. A message may be waiting for an alerted one's."""
+    pause_s = Least(Greatest((now - F("started_at")) / 10, MIN_PAUSE_S), MAX_PAUSE_S)
+    pausing = Q(ended_at=None, evidence_at__gt=now - pause_s, evidence_at__lt=now)
+    due = stale_incidents(api).exclude(pausing)
+    alerts = Alert.objects.filter(api=api, state=Alert.State.FIRING)
+    alerted = due.filter(pk__in=[pk or 0 for pk in alerts.values_list("incident_id", flat=True)])
+    first = sorted(alerted, key=lambda incident: incident.evidence_at or 0)
+    return list(dict.fromkeys([*first, *due[:INCIDENTS_AT_ONCE]]))
 
 
 def gather_evidence(dimensions: Dimensions, incident: Incident, now: float) -> None:

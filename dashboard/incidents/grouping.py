@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from math import inf
+from types import SimpleNamespace
 from typing import Any, NamedTuple, cast
 
 from django.db import transaction
@@ -25,6 +26,7 @@ from django.db.models.functions import Coalesce, Greatest
 
 from collector.call import Kind
 from dashboard.catalog.counting import window_at
+from dashboard.core.bulk import save_fields
 from dashboard.core.grains import DAY, MINUTE
 from dashboard.models import Api, Incident, RefusalCount, StoredCall
 from dashboard.quotas.identity import Identified, Scope, calls_under
@@ -130,11 +132,12 @@ def derive_incidents(
     horizon = (in_range.aggregate(at=Max("holds_until"))["at"] or 0) + DAY
     nearby = Incident.objects.filter(
         Q(quota__in=by_id, holds_until__gte=start, started_at__lte=max(end, horizon))
-        | Q(pk__in=in_range.values("incident")),
-        api=api,
+        | Q(pk__in=in_range.values("incident"))
     )
     incident_ids = list(nearby.values_list("pk", flat=True))
-    rows = counts.filter(Q(incident__in=incident_ids) | Q(pk__in=in_range.values("pk")))
+    rows = RefusalCount.objects.filter(
+        Q(incident__in=incident_ids) | Q(pk__in=in_range.values("pk"))
+    )
     by_limit: dict[tuple[int, str], list[_Minute]] = defaultdict(list)
     rows = _with_limit_kind(rows, quotas)
     for values in (
@@ -149,7 +152,8 @@ def derive_incidents(
     ]
     if episodes:
         episodes.sort(key=lambda episode: episode.minutes[0].first_at)
-        _save(scope, episodes, incident_ids, now)
+        facts = [_facts(scope, episode, now) for episode in episodes]
+        _save(scope.api, episodes, facts, incident_ids, rows)
 
 
 def _with_limit_kind(rows: QuerySet[RefusalCount], quotas: Iterable[Identified]) -> Any:
@@ -200,6 +204,8 @@ def _first_accepted(scope: Scope, episode: _Episode, start: float, end: float) -
     """Returns when the first call under the episode's limit was accepted in a range."""
     quota, dimensions = episode.quota, scope.dimensions
     filters = calls_under(dimensions, quota.owner, quota.limit if quota.latest is None else None)
+    if not scope.accepted.may_have(filters, start):
+        return None
     calls = apply_filters(accepted_calls(scope.api), filters).order_by("started_at")
     if not quota.has_figures and episode.kind not in ACCOUNT_WIDE and episode.resets_at:
         # A limit that nothing names may be one endpoint's, so others tell nothing during its wait.
@@ -223,9 +229,12 @@ def _first_accepted(scope: Scope, episode: _Episode, start: float, end: float) -
         start, at_once = found[-1][0], 2 * at_once  # it grows, as many calls may share one time
 
 
-@transaction.atomic
 def _save(
-    scope: Scope, episodes: Sequence[_Episode], incident_ids: Sequence[int], now: float
+    api: Api,
+    episodes: Sequence[_Episode],
+    facts: Sequence[Mapping[str, Any]],
+    incident_ids: Sequence[int],
+    rows: Any,
 ) -> None:
     """Each episode is the oldest incident that its refusals opened. Any others are parts of it."""
     owners: dict[object, _Episode] = {
@@ -241,19 +250,37 @@ def _save(
     for incident in saved.defer("evidence").order_by("pk"):
         if episode := owners.get(openers.get(incident.opened_by_id)):
             opened[id(episode)].append(incident)
-    for episode in episodes:
-        first = episode.minutes[0]
+    incidents, changed, joined = {}, [], []
+    for episode, own in zip(episodes, facts, strict=True):
         incident, *parts = opened[id(episode)] or [
-            Incident(api=scope.api, opened_by_id=first.first_row)
+            Incident(api=api, opened_by_id=episode.minutes[0].first_row)
         ]
-        _update(incident, _facts(scope, episode, now))
-        if joined := [part.pk for part in parts if part.merged_into_id != incident.pk]:
-            Incident.with_merged.filter(pk__in=joined).update(merged_into=incident)
-        pk = incident.pk
-        if moved := [
-            m for m in episode.minutes if (m.lowest_incident, m.highest_incident) != (pk, pk)
-        ]:
-            _rows_of(scope.api, episode, moved).exclude(incident=incident).update(incident=incident)
+        incidents[id(episode)] = incident
+        if _update(incident, own) and incident.pk:
+            changed.append(incident)
+        for part in parts:
+            if part.merged_into_id != incident.pk:
+                part.merged_into_id = incident.pk
+                joined.append(part)
+    moved = {
+        m.minute
+        for episode in episodes
+        for m in episode.minutes
+        if {m.lowest_incident, m.highest_incident} != {incidents[id(episode)].pk}
+    }
+    counts = rows.filter(minute__range=(min(moved), max(moved))) if moved else rows.none()
+    counts = list(counts.values_list("pk", "incident", "quota", "limit_kind", "minute"))
+    with transaction.atomic():
+        Incident.objects.bulk_create(one for one in incidents.values() if one.pk is None)
+        # An acknowledgement is not among these fields, so this never undoes one.
+        save_fields(Incident, [*facts[0], "evidence_stale", "evidence_at"], changed)
+        save_fields(Incident, ["merged_into_id"], joined)
+        links = (
+            SimpleNamespace(pk=pk, incident_id=owner.pk)
+            for pk, was, *minute in counts
+            if (owner := incidents.get(id(owners.get(tuple(minute))))) and owner.pk != was
+        )
+        save_fields(RefusalCount, ["incident_id"], links)
 
 
 def _facts(scope: Scope, episode: _Episode, now: float) -> dict[str, Any]:
@@ -293,26 +320,24 @@ def _facts(scope: Scope, episode: _Episode, now: float) -> dict[str, Any]:
     }
 
 
-def _update(incident: Incident, facts: Mapping[str, Any]) -> None:
-    """Writes only what changed, and so never undoes an acknowledgement."""
+def _update(incident: Incident, facts: Mapping[str, Any]) -> bool:
+    """Gives an incident its facts, and returns whether any has changed."""
     changed = [name for name, value in facts.items() if getattr(incident, name) != value]
     for name in changed:
         setattr(incident, name, facts[name])
-    if incident.pk is None:
-        incident.save()
-    elif changed:
-        incident.evidence_stale = True
-        if not {"quota_id", "limit_title", "long"}.isdisjoint(changed):
-            incident.evidence_at = None  # its evidence is of another limit, so it cannot wait
-        incident.save(update_fields=[*changed, "evidence_stale", "evidence_at"])
+    incident.evidence_stale |= bool(changed)
+    if not {"quota_id", "limit_title", "long"}.isdisjoint(changed):
+        incident.evidence_at = None  # its evidence is of another limit, so it cannot wait
+    return bool(changed)
 
 
 def close_silent_incidents(now: float) -> None:
     """Where traffic stopped or the API was archived, no call comes to make the worker look."""
-    silent = Incident.objects.filter(ended_at=None, holds_until__lte=now)
+    apis = Api.objects.values("pk")  # so that the index finds them by API
+    silent = Incident.objects.filter(api__in=apis, ended_at=None, holds_until__lte=now)
     if silent.exists():
         end = Greatest("last_refused_at", Coalesce("resets_at", "last_refused_at"))
         silent.update(ended_at=end, accepted_at=None)
-    archived = Incident.objects.filter(ended_at=None, api__archived=True)
+    archived = Incident.objects.filter(ended_at=None, api__in=apis.filter(archived=True))
     if archived.exists():
         archived.update(ended_at=F("last_refused_at"), accepted_at=None)

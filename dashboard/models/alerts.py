@@ -37,6 +37,8 @@ class AlertGroup(models.Model):
 class Alert(models.Model):
     """One rule's finding about one subject, from pending to resolved."""
 
+    OTHERS = "others"  # the subject of an alert that stands for too many to list
+
     class State(models.TextChoices):
         PENDING = "pending"
         FIRING = "firing"
@@ -74,9 +76,9 @@ class Alert(models.Model):
         return "critical" if self.critical else "warning"
 
     @property
-    def rank(self) -> tuple[bool, int, int]:
+    def rank(self) -> tuple[bool, int, bool, int]:
         """Returns a sort key that puts the worst alert first."""
-        return not self.critical, Rule.values.index(self.rule), self.pk
+        return not self.critical, Rule.values.index(self.rule), self.subject != self.OTHERS, self.pk
 
 
 def _between(lowest: int, highest: int, message: str | None = None) -> list[Any]:

@@ -53,9 +53,20 @@ class Incident(models.Model):
     class Meta:
         indexes = [
             models.Index(fields=["api", "holds_until"], name="incident_time"),
-            models.Index(fields=["api"], condition=models.Q(ended_at=None), name="incident_open"),
+            models.Index(fields=["quota", "holds_until"], name="incident_quota"),
+            # It holds all that counts and orders the open ones, of which a storm makes thousands.
             models.Index(
-                fields=["api"], condition=models.Q(evidence_stale=True), name="incident_stale"
+                fields=[
+                    *("api", "holds_until", "started_at", "resets_at", "accepted_at", "imported"),
+                    *("acknowledged_at", "account", "long", "kind", "merged_into", "ended_at"),
+                ],
+                condition=models.Q(ended_at=None),
+                name="incident_open",
+            ),
+            models.Index(
+                fields=["api", "last_refused_at"],
+                condition=models.Q(evidence_stale=True),
+                name="incident_stale",
             ),
         ]
 

@@ -22,8 +22,18 @@ class Quota(models.Model):
     active_until = models.FloatField(default=0)  # after this it says nothing of now
     due_at = models.FloatField(null=True)  # when to derive its state again if no call comes
 
+    # These only find the quotas that are worth reading. With no new call, none of them rises.
+    tightness = models.FloatField(default=0)  # see `quotas.ranking`
+    tight_until = models.FloatField(default=0)
+    peak = models.FloatField(default=0)
+    peak_until = models.FloatField(default=0)
+    flagged_until = models.FloatField(default=0)
+
     class Meta:
         indexes = [
+            models.Index(fields=["api", "tightness", "tight_until"], name="quota_tightness"),
+            models.Index(fields=["api", "peak", "peak_until"], name="quota_peak"),
+            models.Index(fields=["api", "flagged_until"], name="quota_flagged"),
             models.Index(fields=["api", "account"], name="quota_account"),
             models.Index(fields=["due_at"], name="quota_due"),
         ]
@@ -73,7 +83,15 @@ class Series(models.Model):
 
     class Meta:
         constraints = [models.UniqueConstraint(fields=["api", "name"], name="quota_name")]
-        indexes = [models.Index(fields=["api", "last_at"], name="quota_active")]
+        indexes = [
+            models.Index(fields=["api", "last_at"], name="quota_active"),
+            models.Index(fields=["api", "account"], name="series_account"),
+            models.Index(
+                fields=["api", "quota_name"],
+                condition=models.Q(apart=True) | models.Q(per_endpoint=True),
+                name="series_apart",
+            ),
+        ]
 
 
 def series_name(
@@ -103,8 +121,9 @@ class DirtyRange(models.Model):
     """Calls from which the worker has to derive again, as they are new or a setting changed."""
 
     class Stage(models.TextChoices):
+        COUNTERS = "counters"  # which credentials and endpoints share one
         QUOTAS = "quotas"  # with their refusals and incidents
-        LEDGER = "ledger"  # it reads every call, so it follows at its own pace
+        LEDGER = "ledger"
 
     api = reference("Api")
     stage = models.CharField(max_length=8, choices=Stage, default=Stage.QUOTAS)

@@ -2,21 +2,28 @@
 
 import logging
 import time
+from bisect import bisect_right
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from itertools import accumulate
 from math import inf
 
 from django.db import transaction
-from django.db.models import F, Max
+from django.db.models import Count, F, Max, Q, QuerySet
 
 from dashboard.catalog.dimensions import Dimensions
 from dashboard.catalog.limits import limits_of
 from dashboard.core.grains import MINUTE, QUARTER, ceil_to, floor_to
 from dashboard.core.locks import installation_lock
 from dashboard.core.period import overlapping
-from dashboard.incidents.evidence import due_incidents, gather_evidence, mark_evidence_stale
+from dashboard.incidents.evidence import (
+    due_incidents,
+    gather_evidence,
+    mark_evidence_stale,
+    stale_incidents,
+)
 from dashboard.incidents.grouping import close_silent_incidents, derive_incidents
-from dashboard.models import Api, DirtyRange, Incident, MinuteTotal, Quota, Series, Total
+from dashboard.models import Account, Api, DirtyRange, Incident, MinuteTotal, Quota, Series, Total
 from dashboard.quotas.counts import derive_peaks
 from dashboard.quotas.falls import MARGIN_S, derive_falls, is_filling
 from dashboard.quotas.gauge import read_gauges
@@ -26,13 +33,19 @@ from dashboard.quotas.refusals import attribute_refusals
 from dashboard.quotas.shared_counters import tell_counters_apart
 from dashboard.quotas.state import derive_states
 
+Stage = DirtyRange.Stage
+
 RANGES_AT_ONCE = 20_000
 SLICE_CALLS = 20_000
 SLICE_BUCKETS = 3000  # quarter-hours with calls: about a month
-TURN_S = 0.5  # for which an API's evidence is gathered before the next API's turn
-LEDGER_PAUSE = 10  # times as long as its last slice took
+SLICE_SERIES = {Stage.QUOTAS: 300, Stage.LEDGER: 3000}  # unless one account has more
+TURN_S = 0.3  # for which an API's evidence is gathered before the next API's turn
+EVIDENCE = "evidence"
+# Gauges do not wait for this work, so each pauses for so many times as long as it last took.
+PAUSES = {Stage.COUNTERS: 30, Stage.LEDGER: 10, EVIDENCE: 8}
+MAX_PAUSE_S = 20
 MAX_REST_S = 0.2  # after a turn, as gauges stand still meanwhile
-LIVE_TURNS = 3
+EXTRA_TURNS = 3  # of a command, for what its own work has marked
 RETRY_AFTER_S = 2  # for an API whose derivation failed
 LATE_S = 5 * MINUTE  # older calls may change the windows that forecasts compare with
 
@@ -44,8 +57,15 @@ class _Pace:
     """When an API next gets a turn, on the monotonic clock."""
 
     turn_at: float = 0
-    ledger_at: float = 0
+    work_at: dict[str, float] = field(default_factory=dict)  # by the keys of `PAUSES`
     last_error: str = ""
+
+    def allows(self, work: str) -> bool:
+        return time.monotonic() >= self.work_at.get(work, 0)
+
+    def pause(self, work: str, began: float) -> None:
+        ended = time.monotonic()
+        self.work_at[work] = ended + min(MAX_PAUSE_S, PAUSES.get(work, 0) * (ended - began))
 
 
 class Deriver:
@@ -71,10 +91,19 @@ def derive_all(now: float) -> None:
     """Derives everything that is out of date, for a command that cannot wait for a worker."""
     close_silent_incidents(now)
     for api_id in _apis_with_work(now):
-        dirty, turns = DirtyRange.objects.filter(api=api_id), 0
+        dirty = DirtyRange.objects.filter(api=api_id).order_by("pk")
+        due = Quota.objects.filter(api=api_id, due_at__lte=now, retired=False)
+        live = Q(start__range=(now - LATE_S, now + LATE_S))
         # Under live traffic there is always a new range, and that is the worker's.
-        while _guarded_turn(api_id, now, None) and dirty.exists() and turns < LIVE_TURNS:
-            turns += not dirty.exclude(start__range=(now - LATE_S, now + LATE_S)).exists()
+        waiting, turns = dirty.filter(~live | Q(start__lte=_latest_start(dirty.filter(live)))), 0
+        while _guarded_turn(api_id, now, None) and turns < EXTRA_TURNS:
+            if not (dirty.exists() or due.exists()):
+                break
+            turns += not (waiting.exists() or due.exists())
+
+
+def _latest_start(ranges: QuerySet[DirtyRange]) -> float:
+    return ranges.aggregate(at=Max("start"))["at"] or 0
 
 
 def _apis_with_work(now: float) -> list[int]:
@@ -109,26 +138,29 @@ def _turn(api_id: int, now: float, pace: _Pace | None) -> None:
         DirtyRange.objects.filter(api=api_id).delete()
         return
     dimensions = Dimensions(api)
-    for stage in DirtyRange.Stage:
-        if stage == DirtyRange.Stage.LEDGER and pace and time.monotonic() < pace.ledger_at:
-            continue
+    for stage in Stage:
+        if pace is None or pace.allows(stage):
+            began = time.monotonic()
+            for alike, last in list(_next_ranges(api, ranges, stage, now)):
+                if not (stage == Stage.LEDGER and pace and is_filling(api, alike[0].start, now)):
+                    ranges += _derive_slice(dimensions, alike, last, now)
+            if pace:
+                pace.pause(stage, began)
+    due = Quota.objects.filter(api=api, due_at__lte=now, retired=False).order_by("due_at")
+    if accounts := list(due.values_list("account", flat=True)[: SLICE_SERIES[Stage.QUOTAS]]):
+        scope = Scope(dimensions, _first_accounts(list(filter(None, accounts)), Stage.QUOTAS))
+        derive_states(scope, identify(scope), inf, now)
+    if pace is None:
+        if not DirtyRange.objects.filter(api=api, start__lt=now - LATE_S).exists():
+            for incident in stale_incidents(api):
+                gather_evidence(dimensions, incident, now)
+    elif pace.allows(EVIDENCE):
         began = time.monotonic()
-        for alike, last in list(_next_ranges(api, ranges, stage, now)):
-            if stage == DirtyRange.Stage.LEDGER and pace and is_filling(api, alike[0].start, now):
-                continue
-            ranges += _derive_slice(dimensions, alike, last, now)
-        if stage == DirtyRange.Stage.LEDGER and pace:
-            pace.ledger_at = time.monotonic() + LEDGER_PAUSE * (time.monotonic() - began)
-    due = Quota.objects.filter(api=api, due_at__lte=now, retired=False)
-    if accounts := set(due.values_list("account", flat=True)):
-        scope = Scope(dimensions, filter(None, accounts))
-        derive_states(scope, identify(scope), now)
-    until = time.monotonic() + TURN_S if pace else inf
-    is_behind = not pace and DirtyRange.objects.filter(api=api, start__lt=now - LATE_S).exists()
-    for incident in [] if is_behind else due_incidents(api, now, paced=bool(pace)):
-        gather_evidence(dimensions, incident, now)
-        if time.monotonic() > until:
-            break
+        for incident in due_incidents(api, now):
+            gather_evidence(dimensions, incident, now)
+            if time.monotonic() > began + TURN_S:
+                break
+        pace.pause(EVIDENCE, began)
     if api.deriving_failed_at:
         Api.objects.filter(pk=api_id).update(deriving_failed_at=None)
 
@@ -142,7 +174,7 @@ def _next_ranges(
     backlog = [one for one in own if abs(one.start - now) > LATE_S]
     for group, reach_s in ((live, 2 * LATE_S), (backlog, _longest_window_s(api) if backlog else 0)):
         # A late call changes what follows it for up to a window. Ledger ranges hold that already.
-        reach_s = reach_s if stage == DirtyRange.Stage.QUOTAS else 0
+        reach_s = reach_s if stage == Stage.QUOTAS else 0
         for first in _joined(group, reach_s)[:1]:
             end = max(one.end for one in first)
             yield first, max(end, min(api.last_call_at or 0, end + reach_s))
@@ -157,42 +189,70 @@ def _derive_slice(
 ) -> list[DirtyRange]:
     """Derives the first slice of some ranges up to `last`, and returns the ranges that follow."""
     api, stage, first = dimensions.api, ranges[0].stage, ranges[0].start
-    everyone = any(one.accounts is None for one in ranges)
-    accounts = None if everyone else sorted({pk for one in ranges for pk in one.accounts or ()})
     start = floor_to(first, MINUTE)
     end = _slice_end(api, start, last)
-    if stage == DirtyRange.Stage.QUOTAS:
+    accounts: list[int] | None = None
+    follow: list[DirtyRange] = []
+    if stage == Stage.COUNTERS:
         join_credentials(dimensions, start, end)
-    scope = Scope(dimensions, accounts)
-    follow = []
-    if stage == DirtyRange.Stage.QUOTAS:
-        _derive_quotas(scope, start, end, now)
-        follow.append(
-            DirtyRange(stage=DirtyRange.Stage.LEDGER, start=first - MARGIN_S, end=end - 1)
-        )
+        tell_counters_apart(dimensions, start, end)
     else:
-        derive_falls(dimensions, read_gauges(dimensions, scope.rows, now), start, end, now)
-    mark_evidence_stale(api, start, end)
+        accounts, follow = _split_by_account(api, ranges)
+        scope = Scope(dimensions, accounts)
+        if stage == Stage.QUOTAS:
+            _derive_quotas(scope, first, end, now)
+            ledger = {"stage": Stage.LEDGER, "start": first - MARGIN_S, "end": end - 1}
+            follow.append(DirtyRange(api=api, accounts=accounts, **ledger))
+        else:
+            derive_falls(dimensions, read_gauges(dimensions, scope.rows, now), start, end, now)
+        mark_evidence_stale(scope.rows, start, end)
     if end <= last:
-        follow.append(DirtyRange(stage=stage, start=end, end=max(one.end for one in ranges)))
-    for one in follow:
-        one.api, one.accounts = api, accounts
+        rest = {"stage": stage, "start": end, "end": max(one.end for one in ranges)}
+        follow.append(DirtyRange(api=api, accounts=accounts, **rest))
     with transaction.atomic():
         DirtyRange.objects.filter(pk__in=[one.pk for one in ranges]).delete()
         return DirtyRange.objects.bulk_create(follow)
 
 
-def _derive_quotas(scope: Scope, start: int, end: int, now: float) -> None:
-    api = scope.api
+def _split_by_account(
+    api: Api, ranges: Sequence[DirtyRange]
+) -> tuple[list[int] | None, list[DirtyRange]]:
+    """Returns a slice of the accounts that have waited longest, and the ranges of the others."""
+    stage, everyone = Stage(ranges[0].stage), []
+    if any(one.accounts is None for one in ranges):
+        if not Series.objects.filter(api=api)[SLICE_SERIES[stage] :].exists():
+            return None, []
+        everyone = list(Account.objects.filter(api=api).values_list("pk", flat=True))
+    waiting = [(one, everyone if one.accounts is None else one.accounts) for one in ranges]
+    taken = set(_first_accounts([pk for _, ids in waiting for pk in ids], stage))
+    return sorted(taken), [
+        DirtyRange(api=api, stage=stage, start=one.start, end=one.end, accounts=left)
+        for one, ids in waiting
+        if (left := [pk for pk in ids if pk not in taken])
+    ]
+
+
+def _first_accounts(account_ids: Sequence[int], stage: Stage) -> list[int]:
+    """Returns as many of them as have the series of one slice."""
+    first = list(dict.fromkeys(account_ids))[: SLICE_SERIES[stage]]
+    if len(first) < 2:
+        return first
+    series = Series.objects.filter(account__in=first).values_list("account").annotate(Count("pk"))
+    sizes = dict(series)
+    totals = list(accumulate(sizes.get(pk, 0) for pk in first))
+    return first[: max(1, bisect_right(totals, SLICE_SERIES[stage]))]
+
+
+def _derive_quotas(scope: Scope, first: float, end: int, now: float) -> None:
+    api, start = scope.api, floor_to(first, MINUTE)
     if start < max(now, api.last_call_at or 0) - LATE_S or not api.history_stamp:
         api.history_stamp = time.time_ns()
         Api.objects.filter(pk=api.pk).update(history_stamp=api.history_stamp)
-    tell_counters_apart(scope.dimensions, start, end)
     derive_peaks(scope, start, end, now)
     quotas = identify(scope)
     changed_from = attribute_refusals(scope, quotas, start, end, now)
     derive_incidents(scope, quotas, changed_from, end, now)
-    derive_states(scope, quotas, now)
+    derive_states(scope, quotas, first, now)
 
 
 def _longest_window_s(api: Api) -> float:

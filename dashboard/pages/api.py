@@ -5,16 +5,17 @@ from django.shortcuts import get_object_or_404, render
 from django.views.decorators.http import require_GET
 
 from dashboard.catalog.dimensions import Dimensions
+from dashboard.incidents.open import most_urgent, open_incidents, refused_summary
 from dashboard.ingest.listing import span_notes
 from dashboard.ingest.polls.summary import is_only_polled, summaries
 from dashboard.models import Api, Name, Role
-from dashboard.pages.gauges import gauge_lists
+from dashboard.pages.gauges import MOST_QUOTAS, gauge_lists
 from dashboard.pages.spend import spend_section
 from dashboard.pages.tables import breakdown_of, errors_by_code, joined_counts, usage_table
 from dashboard.pages.traffic import traffic
-from dashboard.pages.warnings import open_incidents, warnings_of
-from dashboard.quotas.gauge import gauges_of
+from dashboard.pages.warnings import attention
 from dashboard.quotas.history import peak_shares
+from dashboard.quotas.riskiest import riskiest
 from dashboard.usage.ranges import read_range
 from dashboard.users.roles import requires
 
@@ -29,7 +30,7 @@ def api_page(request: HttpRequest, slug: str) -> HttpResponse:
     dimensions = Dimensions(api)
     shown = read_range(request, [api], now)
     period = shown.period
-    gauges = gauges_of(dimensions, now)
+    gauges, omitted = riskiest(dimensions, now, MOST_QUOTAS)
     peaks = peak_shares(dimensions.api, gauges, period.start, period.end)
     counted_peaks: dict[Name, float] = {}
     for gauge, share in peaks.items():
@@ -37,13 +38,14 @@ def api_page(request: HttpRequest, slug: str) -> HttpResponse:
             endpoint = dimensions.endpoints[gauge.endpoint.pk]
             counted_peaks[endpoint] = max(share, counted_peaks.get(endpoint, 0))
     breakdown = breakdown_of(dimensions, period)
-    incidents = open_incidents(api, now)
+    incidents = open_incidents(now, api=api)
     context = {
         **traffic(dimensions, shown, now, breakdown),
-        **gauge_lists(request, gauges, peaks, period),
-        "incidents": incidents[:INCIDENTS_SHOWN],
-        "open_count": len(incidents),
-        "warnings": warnings_of(gauges, incidents)[:WARNINGS_SHOWN],
+        **gauge_lists(request, gauges, omitted, peaks, period),
+        "incidents": most_urgent(incidents, INCIDENTS_SHOWN),
+        "open_count": incidents.count(),
+        "refused": refused_summary(api, now),
+        "warnings": attention(dimensions, now).warnings[:WARNINGS_SHOWN],
         "spend": spend_section(request, api, period),
         "endpoints": usage_table(request, breakdown, "endpoint", peaks=counted_peaks),
         "clients": usage_table(request, breakdown, "client"),

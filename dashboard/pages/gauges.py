@@ -14,10 +14,15 @@ from dashboard.usage.totals import Filters
 
 CARDS = 8
 QUOTAS_A_PAGE = 10
+MOST_QUOTAS = 500  # that a page reads. An account's or an endpoint's page has the others
 
 
 def gauge_lists(
-    request: HttpRequest, gauges: Sequence[Gauge], peaks: Mapping[Gauge, float], period: Period
+    request: HttpRequest,
+    gauges: Sequence[Gauge],
+    omitted: int,
+    peaks: Mapping[Gauge, float],
+    period: Period,
 ) -> dict[str, object]:
     """The tightest current gauges as cards, and all that the range holds as a list."""
     cards = [gauge for gauge in gauges if gauge.level.is_current or gauge.level.refusal][:CARDS]
@@ -33,6 +38,7 @@ def gauge_lists(
     return {
         "gauges": cards,
         "quota_count": len(rows),
+        "quotas_omitted": omitted,
         "quotas": listing(
             request, "quotas", rows, lambda row: f"{row[0].title} {row[0].account}", QUOTAS_A_PAGE
         ),

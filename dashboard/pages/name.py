@@ -3,6 +3,7 @@
 import time
 
 from django.contrib import messages
+from django.db.models import Q
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404, redirect, render
 from django.views.decorators.http import require_GET, require_http_methods
@@ -10,18 +11,20 @@ from django.views.decorators.http import require_GET, require_http_methods
 from dashboard.alerts.renaming import renaming_alerts
 from dashboard.catalog.dimensions import Dimensions
 from dashboard.catalog.dirty import mark_dirty
+from dashboard.catalog.limits import limits_of
 from dashboard.catalog.names import NameForm, unmerge
 from dashboard.catalog.teams import NO_TEAM, Teams
 from dashboard.core.period import Period
-from dashboard.models import OTHER, Account, Client, Name, Role
+from dashboard.models import OTHER, Account, Client, Endpoint, Name, Role
 from dashboard.pages.calls import latest_calls
 from dashboard.pages.connect import proxy_base
-from dashboard.pages.gauges import gauge_lists
+from dashboard.pages.gauges import MOST_QUOTAS, gauge_lists
 from dashboard.pages.tables import breakdown_of, errors_by_code, joined_counts, usage_table
 from dashboard.pages.traffic import traffic
 from dashboard.quotas.charts import gauge_chart
-from dashboard.quotas.gauge import Gauge, gauges_of
+from dashboard.quotas.gauge import Gauge
 from dashboard.quotas.history import gauges_spent, peak_shares
+from dashboard.quotas.riskiest import riskiest
 from dashboard.usage.ranges import read_range
 from dashboard.users.roles import requires
 
@@ -39,12 +42,13 @@ def name_page(request: HttpRequest, pk: int, model: type[Name]) -> HttpResponse:
     shown = read_range(request, [row.api], now)
     period = shown.period
     filters = {dimension: dimensions.of(dimension).members(name)}
-    gauges = gauges_spent(dimensions, gauges_of(dimensions, now), filters, period.start, period.end)
+    gauges, omitted = riskiest(dimensions, now, MOST_QUOTAS, _quotas_of(dimensions, name))
+    gauges = gauges_spent(dimensions, gauges, filters, period.start, period.end)
     peaks = peak_shares(dimensions.api, gauges, period.start, period.end)
     breakdown = breakdown_of(dimensions, period, filters)
     context = {
         **traffic(dimensions, shown, now, breakdown, filters),
-        **gauge_lists(request, gauges, peaks, period),
+        **gauge_lists(request, gauges, omitted, peaks, period),
         "name": name,
         "dimension": dimension,
         "joined": dimension == "account" and joined_counts(dimensions)[pk],
@@ -63,6 +67,18 @@ def name_page(request: HttpRequest, pk: int, model: type[Name]) -> HttpResponse:
     if dimension == "endpoint" and peaks:
         context |= _tightest(dimensions, max(peaks, key=peaks.__getitem__), period, now)
     return render(request, "pages/name.html", context)
+
+
+def _quotas_of(dimensions: Dimensions, name: Name) -> Q:
+    """Returns the condition for the quotas that a name's calls may have spent."""
+    if isinstance(name, Account):
+        return Q(account=name) | Q(account=None)
+    if isinstance(name, Endpoint):
+        # A limit may count several endpoints as one, and then its quota has the oldest of them.
+        together = [one.quota for one in limits_of(dimensions.api).values() if one.pattern]
+        own = Q(endpoint__in=dimensions.endpoints.members(name)) | Q(endpoint=None)
+        return own | Q(limit_name__in=together)
+    return Q()
 
 
 def _tightest(

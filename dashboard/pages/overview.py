@@ -1,9 +1,13 @@
+"""The Overview. It reads in full only the APIs that need attention and those that it lists."""
+
 import time
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
+from django.db.models import Exists, OuterRef, Sum
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import render
 from django.urls import reverse
@@ -14,68 +18,108 @@ from dashboard.catalog.dimensions import Dimensions
 from dashboard.core.formatting import count
 from dashboard.core.grains import DAY, HOUR
 from dashboard.core.period import Period
+from dashboard.incidents.open import most_urgent, open_incidents, refused_summary
 from dashboard.incidents.story import tell
-from dashboard.models import Api, Incident, RejectedBatch, Role
-from dashboard.pages.warnings import QuotaWarning, open_incidents, urgency, warnings_of
+from dashboard.models import Api, Incident, RejectedBatch, Role, Total
+from dashboard.pages.warnings import Attention, QuotaWarning, attention
 from dashboard.quotas.blind_spots import blind_spots
-from dashboard.quotas.gauge import Gauge, gauges_of
+from dashboard.quotas.gauge import Gauge
+from dashboard.quotas.riskiest import has_current, has_notable, tightest
+from dashboard.quotas.thresholds import lowest_near_share
 from dashboard.ui.charts import known_bars
 from dashboard.ui.lists import listing
 from dashboard.usage.charts import sparkline
-from dashboard.usage.coverage import calls_dropped_since, gaps_between
+from dashboard.usage.coverage import dropped_by_api, gaps_between
 from dashboard.usage.ranges import preset_period
 from dashboard.usage.totals import Totals, usage_series
 from dashboard.users.roles import requires
 
 CARDS = 3  # of incidents and of warnings; any more are listed in a fold
-MORE_A_PAGE = 10
+ROWS_A_PAGE = 10
+MOST_INCIDENTS = 50  # the 429 history lists them all
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class ApiRow:
+    """An API in the list. Its figures are read only if its row is shown."""
+
     api: Api
-    tightest: Gauge | None
-    incidents: list[Incident]  # the open ones
-    warnings: list[QuotaWarning]  # of which no open incident tells
-    totals: Totals | None  # None: nothing was collecting
-    sparkline: list[dict[str, Any] | None]
-    dropped: int
-    url: str
-    blind_spots: list[str]
+    period: Period
+    now: float
+    has_incidents: bool
+    has_notable: bool
+    has_current: bool
+
+    @cached_property
+    def dimensions(self) -> Dimensions:
+        return Dimensions(self.api)
+
+    @cached_property
+    def attention(self) -> Attention:
+        if self.has_notable:
+            return attention(self.dimensions, self.now)
+        return Attention([], False, list(blind_spots(self.api, (), self.now)))
+
+    @cached_property
+    def tightest(self) -> Gauge | None:
+        return tightest(self.dimensions, self.now) if self.has_current else None
+
+    @cached_property
+    def refused(self) -> str:
+        return refused_summary(self.api, self.now) if self.has_incidents else ""
+
+    @cached_property
+    def traffic(self) -> dict[str, Any]:
+        """Its sparkline and its totals, which are None if nothing was collecting."""
+        period, totals = self.period, Totals()
+        bars = usage_series(self.api, period)
+        gaps = gaps_between(self.api, period.start, period.end, self.now)
+        known = known_bars(period, gaps, self.now)
+        for bar in bars:
+            totals.add(bar)
+        return {
+            "totals": totals if totals.calls or any(known) else None,
+            "sparkline": sparkline(bars, known),
+        }
+
+    @property
+    def url(self) -> str:
+        api = self.api
+        if api.first_call_at is None:
+            return reverse("connect", args=[api.slug])
+        # A new API's first calls would be one thin bar in a whole day.
+        return api.get_absolute_url() + ("?range=1h" if api.first_call_at > self.now - HOUR else "")
 
 
 @requires(Role.VIEWER)
 @require_GET
 def overview(request: HttpRequest) -> HttpResponse:
     now = time.time()
-    period = preset_period("24h", now)  # as on an API's page, so that their counts agree
-    rows = [_api_row(api, period, now) for api in Api.objects.active()]
-    rows.sort(
-        key=lambda row: (
-            not row.incidents,
-            not row.warnings,
-            -(row.totals.calls if row.totals else -1),
-            -(row.api.last_call_at or now),
-        )
-    )
-    warnings = sorted((one for row in rows for one in row.warnings), key=lambda one: one.rank)
-    incidents = sorted(
-        (one for row in rows for one in row.incidents), key=lambda one: urgency(one, now)
-    )
-    tone, headline = _headline(rows, len(incidents), warnings)
+    rows = _rows(now)
+    warnings = [one for row in rows for one in row.attention.warnings]
+    warnings.sort(key=lambda one: one.rank)
+    opened = open_incidents(now, api__in=[row.api.pk for row in rows if row.has_incidents])
+    incidents, incident_count = most_urgent(opened, MOST_INCIDENTS), opened.count()
+    tone, headline = _headline(rows, incident_count, warnings)
+    dropped = dropped_by_api(now - DAY)
     context = {
         "rows": rows,
-        "apis": listing(request, "apis", rows, lambda row: f"{row.api.slug} {row.api.base_url}"),
+        "apis": listing(
+            request, "apis", rows, lambda row: f"{row.api.slug} {row.api.base_url}", ROWS_A_PAGE
+        ),
         "tone": tone,
         "headline": headline,
+        "dropped": [(row.api, dropped[row.api.pk]) for row in rows if dropped.get(row.api.pk)],
         "incidents": [(incident, tell(incident, now)) for incident in incidents[:CARDS]],
-        "incident_count": len(incidents),
+        "incident_count": incident_count,
+        "incidents_cut": incident_count > len(incidents) and len(incidents),
         "all_incidents": listing(
-            request, "incidents", incidents, lambda one: f"{one.api.slug} {one.title}", MORE_A_PAGE
+            request, "incidents", incidents, lambda one: f"{one.api.slug} {one.title}", ROWS_A_PAGE
         ),
         "warnings": warnings[:CARDS],
         "warning_count": len(warnings),
-        "all_warnings": listing(request, "warnings", warnings, size=MORE_A_PAGE),
+        "warnings_cut": any(row.attention.is_cut for row in rows),
+        "all_warnings": listing(request, "warnings", warnings, size=ROWS_A_PAGE),
         "rejected_batches": RejectedBatch.objects.filter(at__gt=now - DAY).count(),
         "failing_channels": failing_channels(),
         "alerts": alerts_without_card(),
@@ -84,55 +128,51 @@ def overview(request: HttpRequest) -> HttpResponse:
     return render(request, "pages/overview.html", context)
 
 
-def _api_row(api: Api, period: Period, now: float) -> ApiRow:
-    dimensions = Dimensions(api)
-    gauges = gauges_of(dimensions, now, active_only=True)
-    bars = usage_series(api, period)
-    known = known_bars(period, gaps_between(api, period.start, period.end, now), now)
-    totals = Totals()
-    for bar in bars:
-        totals.add(bar)
-    incidents = open_incidents(api, now)
-    return ApiRow(
-        api,
-        next((gauge for gauge in gauges if gauge.level.state != "unknown"), None),
-        incidents,
-        warnings_of(gauges, incidents),
-        totals if totals.calls or any(known) else None,
-        sparkline(bars, known),
-        calls_dropped_since(api, now - DAY),
-        _first_page(api, now),
-        list(blind_spots(api, gauges, now)),
+def _rows(now: float) -> list[ApiRow]:
+    """Returns first the APIs that need attention, and then the busiest."""
+    period = preset_period("24h", now)  # as on an API's page, so that their counts agree
+    apis = Api.objects.active()
+    hours = Total.objects.filter(api__in=apis, grain=HOUR, at__gt=period.start - HOUR)
+    calls = dict(hours.filter(at__lt=period.end).values_list("api").annotate(Sum("calls")))
+    found = apis.annotate(
+        incidents=Exists(Incident.objects.filter(api=OuterRef("pk"), ended_at=None)),
+        notable=has_notable(now, lowest_near_share()),
+        current=has_current(now),
     )
-
-
-def _first_page(api: Api, now: float) -> str:
-    if api.first_call_at is None:
-        return reverse("connect", args=[api.slug])
-    # A new API's first calls would be one thin bar in a whole day.
-    return api.get_absolute_url() + ("?range=1h" if api.first_call_at > now - HOUR else "")
+    return sorted(
+        (ApiRow(api, period, now, api.incidents, api.notable, api.current) for api in found),
+        key=lambda row: (
+            not row.has_incidents,
+            not row.attention.warnings,
+            -calls.get(row.api.pk, 0),
+            -(row.api.last_call_at or now),
+        ),
+    )
 
 
 def _headline(
     rows: Sequence[ApiRow], incidents: int, warnings: Sequence[QuotaWarning]
 ) -> tuple[str, str]:
-    """A tone, and the sentence on whether anything is wrong."""
+    """Returns a tone, and the sentences on whether anything is wrong."""
     tones = Counter(warning.tone for warning in warnings)
     quota, near = "other quota" if incidents else "quota", tones["near"]
     sentences = [f"{_are(incidents, 'incident')} open."] if incidents else []
+    sentences += [f"On {row.api.slug}, {row.refused}." for row in rows[:CARDS] if row.refused]
+    least = "At least " if any(row.attention.is_cut for row in rows) else ""
     if tones["exhausted"]:
-        sentences.append(f"{_are(tones['exhausted'], quota)} used up.")
+        sentences.append(f"{least}{_are(tones['exhausted'], quota)} used up.")
     elif near and near == sum(warning.foreseen for warning in warnings):
-        sentences.append(f"{_are(near, quota)} forecast to run out.")
+        sentences.append(f"{least}{_are(near, quota)} forecast to run out.")
     elif near:
-        sentences.append(f"{_are(near, quota)} near {'its' if near == 1 else 'their'} limit.")
+        their = "its" if near == 1 else "their"
+        sentences.append(f"{least}{_are(near, quota)} near {their} limit.")
     if sentences:
         return "exhausted" if incidents or tones["exhausted"] else "near", " ".join(sentences)
     if tones["refused"]:
         return "near", "Calls were refused a short while ago."
     if tones["peaked"]:
         return "near", "A quota came near its limit a short while ago."
-    if blind := [reason for row in rows for reason in row.blind_spots]:
+    if blind := [reason for row in rows for reason in row.attention.blind_spots]:
         return "unknown", f"Not every quota is known: {'; '.join(blind[:CARDS])}."
     if any(row.tightest for row in rows):
         return "ok", "Every known quota has room, and no call is being refused."

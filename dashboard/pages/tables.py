@@ -10,7 +10,7 @@ from django.http import HttpRequest
 from dashboard.catalog.dimensions import DIMENSIONS, Dimensions
 from dashboard.catalog.teams import NO_TEAM, Teams, team_names
 from dashboard.core.period import Period
-from dashboard.models import Name
+from dashboard.models import Account, Name
 from dashboard.quotas.history import emptying_refusals
 from dashboard.ui.lists import Listing, listing
 from dashboard.usage.failures import error_codes
@@ -86,9 +86,9 @@ def usage_table(
 
 def joined_counts(dimensions: Dimensions) -> Counter[int]:
     """Returns how many credentials have been joined to each account, by its id."""
-    accounts = dimensions.accounts
-    joined = [row for row in accounts.rows.values() if row.joined_to_id]
-    return Counter(accounts[row.pk].pk for row in joined)
+    joined = Account.objects.filter(api=dimensions.api, joined_to__isnull=False)
+    standing = dimensions.accounts.many(joined.values_list("pk", flat=True))
+    return Counter(account.pk for account in standing.values())
 
 
 def with_names(dimensions: Dimensions, calls: Collection[Any]) -> list[Any]:

@@ -2,11 +2,17 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, NamedTuple
 
-from dashboard.core.grains import DAY, HOUR, MINUTE
-from dashboard.models import Api, Incident
+from dashboard.catalog.dimensions import Dimensions
+from dashboard.core.grains import DAY, HOUR
+from dashboard.models import Incident
+from dashboard.quotas.blind_spots import blind_spots
 from dashboard.quotas.gauge import Gauge
+from dashboard.quotas.riskiest import gauges_by_id, notable_ids
+from dashboard.quotas.thresholds import lowest_near_share
+
+MOST_WARNINGS = 30  # of an API, for each reason
 
 Tone = Literal["exhausted", "near", "refused", "peaked"]
 _WORST_FIRST: tuple[Tone, ...] = ("exhausted", "near", "refused", "peaked")
@@ -38,24 +44,26 @@ class QuotaWarning:
         return _WORST_FIRST.index(self.tone), self.gauge.risk
 
 
-def open_incidents(api: Api, now: float) -> list[Incident]:
-    found = Incident.objects.filter(api=api, ended_at=None).select_related("account", "endpoint")
-    return sorted(found.prefetch_related("parts"), key=lambda incident: urgency(incident, now))
+class Attention(NamedTuple):
+    """What an API's quotas call for."""
+
+    warnings: list[QuotaWarning]  # of which no open incident tells, the worst first
+    is_cut: bool  # there may be more of them
+    blind_spots: list[str]
 
 
-def urgency(incident: Incident, now: float) -> tuple[bool, bool, float]:
-    """Returns a key that puts first those that nobody has taken on, and then those that refuse."""
-    has_reset = incident.resets_at is not None and incident.resets_at < now - MINUTE
-    is_easing = has_reset or incident.accepted_at is not None
-    return incident.acknowledgement is not None, is_easing, incident.started_at
+def attention(dimensions: Dimensions, now: float) -> Attention:
+    api = dimensions.api
+    ids = notable_ids(api, now, lowest_near_share(), MOST_WARNINGS)
+    incidents = Incident.objects.filter(quota__in=ids, ended_at=None)
+    untold = set(ids) - set(incidents.values_list("quota", flat=True))
+    gauges = gauges_by_id(dimensions, untold, now)
+    blind = list(blind_spots(api, gauges, now))
+    return Attention(warnings_of(gauges), len(ids) >= MOST_WARNINGS, blind)
 
 
-def warnings_of(gauges: Sequence[Gauge], incidents: Sequence[Incident]) -> list[QuotaWarning]:
-    """Returns the warnings of which no open incident tells, the worst first."""
-    told = {incident.quota_id for incident in incidents}
-    found = (
-        QuotaWarning(one, tone) for one in gauges if one.id not in told and (tone := _tone(one))
-    )
+def warnings_of(gauges: Sequence[Gauge]) -> list[QuotaWarning]:
+    found = (QuotaWarning(one, tone) for one in gauges if (tone := _tone(one)))
     return sorted(found, key=lambda warning: warning.rank)
 
 

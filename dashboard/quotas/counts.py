@@ -1,7 +1,7 @@
 """Counts our own calls against published and declared limits: their peaks, and their use now."""
 
 from collections import defaultdict
-from collections.abc import Container, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cache, partial
 from hashlib import sha256
 
@@ -12,10 +12,11 @@ from msgspec.structs import replace
 from collector.limit import Limit
 from collector.reading.credentials import unknown_account
 from collector.spool.skew import MAX_AHEAD_S
-from dashboard.catalog.counting import counting_grain, uncertain_rows, window_at
+from dashboard.catalog.admission import AT_RISK_SHARE, Cap, NewNames, admit, known_rows
+from dashboard.catalog.counting import counting_grain, size_of, uncertain_rows, window_at
 from dashboard.catalog.limits import is_declared
-from dashboard.core.bulk import replace_buckets
-from dashboard.core.grains import DAY, MINUTE, QUARTER, ceil_to, floor_to
+from dashboard.core.bulk import replace_buckets, save_fields
+from dashboard.core.grains import MINUTE, QUARTER, ceil_to, floor_to
 from dashboard.models import Account, QuotaPeak, Series, SpanFeed, Usage
 from dashboard.models.quotas import series_name
 from dashboard.quotas.budgets import budget_use, charges_in_order
@@ -28,6 +29,7 @@ from dashboard.quotas.identity import (
     counting_of,
     merged_into,
     owner_of,
+    owner_of_series,
 )
 from dashboard.quotas.level import CountedUse
 from dashboard.usage.calls import CALLS_KEPT_S, kept_spans
@@ -40,7 +42,7 @@ from dashboard.usage.totals import (
     usage_total,
 )
 
-MAX_COUNTED_SERIES = 3000  # that an API has had calls for within a day
+COUNTED_SERIES = Cap(100_000, Q(basis=Series.Basis.COUNTED))
 EXPIRY_STEPS = 200  # in which the oldest calls leave a sliding window, until it is counted again
 
 Amount = tuple[float, int, int, float, bool]  # time, account, endpoint, amount, and if unreported
@@ -107,10 +109,10 @@ def _filters(scope: Scope, limit: Limit) -> Filters:
 
 
 def _has_unreported_calls(
-    scope: Scope, limit: Limit, span: tuple[int, int], reporting: Container[Account]
+    scope: Scope, limit: Limit, span: tuple[int, int], reporting: Iterable[Account]
 ) -> bool:
     accounts = scope.dimensions.accounts
-    ids = [pk for pk in list(accounts.rows) if accounts[pk] in reporting]
+    ids = [pk for account in reporting for pk in accounts.members(account)]
     calls = apply_filters(calls_between(scope.api, *span), _filters(scope, limit))
     return calls.filter(Q(readings=None) | ~Q(account__in=ids)).exists()
 
@@ -149,36 +151,32 @@ def _series_of(
 ) -> dict[Owner, Series]:
     """Returns the series that count the limit as it is now, and adds those that are missing."""
     dimensions, counting = scope.dimensions, counting_of(scope, limit)
-    counted = Series.objects.filter(basis=Series.Basis.COUNTED)
+    counted = Series.objects.filter(scope.rows, basis=Series.Basis.COUNTED)
     found = {}
-    for one in counted.filter(scope.rows, quota_name=limit.quota, counting=counting):
-        account = dimensions.accounts.rows.get(one.account_id or 0)
-        endpoint = dimensions.routes.rows.get(one.endpoint_id or 0)
-        stands = all(
-            name is None or dimension[name.pk] == name
-            for dimension, name in ((dimensions.accounts, account), (dimensions.routes, endpoint))
-        )
-        if stands and one.merged_accounts == merged_into(dimensions, account):
-            found[Owner(account, endpoint)] = one
+    for one in counted.filter(quota_name=limit.quota, counting=counting):
+        whose = owner_of_series(dimensions, one)
+        stands = [name and name.pk for name in whose] == [one.account_id, one.endpoint_id]
+        if stands and one.merged_accounts == merged_into(dimensions, whose.account):
+            found[whose] = one
+    new_names, owners, changed = NewNames(), {}, []
     for whose, buckets in peaks.items():
         first_at, last_at = min(buckets), max(buckets)
         if whose in found:
             one = found[whose]
             if first_at < one.first_at or last_at > one.last_at:
                 one.first_at, one.last_at = min(first_at, one.first_at), max(last_at, one.last_at)
-                one.save(update_fields=["first_at", "last_at"])
-            continue
-        active = counted.filter(api=scope.api, last_at__gt=first_at - DAY)
-        if active.count() >= MAX_COUNTED_SERIES:
-            scope.api.note_unwatched(last_at)
+                changed.append(one)
             continue
         account_id, endpoint_id = (name.pk if name else None for name in whose)
         merged = merged_into(dimensions, whose.account)
         # Rotating tokens make the list too long for an index.
         rest = f"{counting} {sha256(str(merged).encode()).hexdigest()[:16]}"
-        found[whose] = Series.objects.create(
-            api=scope.api,
-            name=series_name("counted", account_id, endpoint_id, "", limit.quota, rest),
+        name = series_name("counted", account_id, endpoint_id, "", limit.quota, rest)
+        owners[name] = whose
+        new_names.see(
+            name,
+            first_at,
+            COUNTED_SERIES,
             basis=Series.Basis.COUNTED,
             quota_name=limit.quota,
             unit=limit.unit,
@@ -186,10 +184,20 @@ def _series_of(
             endpoint_id=endpoint_id,
             counting=counting,
             merged_accounts=merged,
-            first_at=first_at,
-            last_at=last_at,
         )
-    return found
+        new_names.see_again(name, last_at)
+    save_fields(Series, ("first_at", "last_at"), changed)
+
+    def is_at_risk(whose: Owner) -> bool:
+        size = size_of(limit, scope.api.plan, whose.endpoint.name if whose.endpoint else None)
+        return size is not None and max(peaks[whose].values()) >= AT_RISK_SHARE * size
+
+    added = admit(
+        Series, scope.api, new_names, lambda: {n for n in owners if is_at_risk(owners[n])}
+    )
+    if left_out := owners.keys() - added:
+        scope.api.note_unwatched(max(new_names[name].last_at for name in left_out))
+    return found | {owners[name]: one for name, one in added.items()}
 
 
 def goes_on_from_reading(quota: Identified) -> bool:
@@ -220,8 +228,9 @@ def counts_now(
     feeds = SpanFeed.objects.filter(api=scope.api).exclude(sampled_at=None) if counted else []
     sampled_at = {unknown_account(feed.client): feed.sampled_at or 0 for feed in feeds}
     accounts = scope.dimensions.accounts
-    rows = list(accounts.rows.values()) if sampled_at else []
-    standing = {row.name: accounts[row.pk] for row in rows}
+    standing = {
+        name: accounts[row.pk] for name, row in known_rows(Account, scope.api, sampled_at).items()
+    }
     sampled = [(standing.get(name), at) for name, at in sampled_at.items()]
     spent_of = cache(lambda name: _spent(scope, scope.limits[name], now))
     uncertain_of = cache(lambda name: _uncertain_callers(scope, scope.limits[name], now))

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from functools import cache, partial
 
 import msgspec
 from django.db.models import Q
@@ -27,9 +28,11 @@ from dashboard.quotas.level import (
     without_all_clear,
 )
 from dashboard.quotas.limit_kinds import PLAIN_QUOTA, advised_kind, is_long, limit_title
+from dashboard.quotas.ranking import may_share_account
 from dashboard.quotas.thresholds import ThresholdsInForce, thresholds_of
 from dashboard.usage.coverage import is_covered
 
+EVERY = Q()
 _STATE = msgspec.json.Decoder(QuotaState)
 _BUDGET_ADVICE = Advice(
     "A budget blocks nothing. See who spends it, and then shorten or cache their prompts, use a"
@@ -178,9 +181,9 @@ class Gauge:
         return state, -(level.share or 0), -(level.recent_peak or 0), self.title
 
 
-def gauges_of(dimensions: Dimensions, now: float, *, active_only: bool = False) -> list[Gauge]:
-    """Returns an API's gauges, the worst first. `active_only` skips those long out of use."""
-    gauges = read_gauges(dimensions, Q(active_until__gt=now) if active_only else Q(), now)
+def gauges_of(dimensions: Dimensions, now: float, which: Q = EVERY) -> list[Gauge]:
+    """Returns an API's gauges, the worst first. `quotas.riskiest` reads a few of many."""
+    gauges = read_gauges(dimensions, which, now)
     figured = {gauge.account for gauge in gauges if gauge.has_figures}
     shown = (
         gauge
@@ -195,7 +198,8 @@ def gauge_of(dimensions: Dimensions, series_id: int | None, now: float) -> Gauge
     """Returns the gauge that has a series. A quota's id is that of a series, so old links work."""
     series = Series.objects.filter(pk=series_id or 0, api=dimensions.api).exclude(quota=None)
     for account_id, name in series.values_list("quota__account", "quota__name"):
-        return gauge_with(read_gauges(dimensions, Q(account=account_id, name=name), now), series_id)
+        alike = Q(api=dimensions.api, account=account_id, name=name)
+        return gauge_with(read_gauges(dimensions, alike, now), series_id)
     return None
 
 
@@ -204,14 +208,18 @@ def gauge_with(gauges: Iterable[Gauge], series_id: int | None) -> Gauge | None:
 
 
 def read_gauges(dimensions: Dimensions, which: Q, now: float) -> list[Gauge]:
+    """Returns all of an API's gauges, or those of the API's quotas that a condition picks."""
     api = dimensions.api
-    rows = Quota.objects.filter(which, api=api, retired=False).exclude(state=None).order_by("pk")
-    states = {row: _STATE.decode(row.state or "") for row in rows}
+    # Given the API as well, SQLite would go through all its quotas for a few ids.
+    rows = Quota.objects.filter(which or Q(api=api), retired=False).exclude(state=None)
+    own = sorted((row for row in rows if row.api_id == api.pk), key=lambda row: row.pk)
+    states = {row: _STATE.decode(row.state or "") for row in own}
     if not states:
         return []
     limits = limits_of(api) if any(row.limit_name for row in states) else {}
     collecting, thresholds = bool(limits) and is_covered(api, now), thresholds_of(api)
-    gauges = []
+    dimensions.accounts.many(row.account_id for row in states)
+    callers_since, gauges = cache(partial(_two_callers, dimensions)), []
     for row, titles in _titles(dimensions, states, limits).items():
         state, limit = states[row], limits.get(row.limit_name)
         if row.limit_name and not (limit or state.reading):
@@ -219,9 +227,9 @@ def read_gauges(dimensions: Dimensions, which: Q, now: float) -> list[Gauge]:
         in_force = thresholds.for_quota(*titles)
         account = dimensions.accounts[row.account_id] if row.account_id else None
         level = level_at(state, now, near=in_force.near_share, collecting=collecting)
-        if account and level.counted and not level.carried:
+        if level.counted and not level.carried and may_share_account(api, account):
             since = (level.reset_at or now) - (state.window_s or 0)
-            if _may_share_account(dimensions, account, since):
+            if callers_since(since) - {account}:
                 level = without_all_clear(level)
         gauges.append(
             Gauge(
@@ -240,13 +248,15 @@ def read_gauges(dimensions: Dimensions, which: Q, now: float) -> list[Gauge]:
     return gauges
 
 
-def _may_share_account(dimensions: Dimensions, account: Account, since: float) -> bool:
-    """Returns whether another credential that has called since then may be of the same account."""
-    if account.is_identified or dimensions.api.provider.account is None:
-        return False  # such an API is taken to count each credential by itself
-    accounts = dimensions.accounts
-    recent = (row for row in list(accounts.rows.values()) if row.last_at >= since)
-    return any(accounts[row.pk] != account for row in recent)
+def _two_callers(dimensions: Dimensions, since: float) -> set[Account]:
+    """Returns two of the accounts that have called since then, or as many as there are."""
+    callers = set()
+    recent = Account.objects.filter(api=dimensions.api, last_at__gte=since)
+    for pk in recent.values_list("pk", flat=True).iterator(100):
+        callers.add(dimensions.accounts[pk])
+        if len(callers) == 2:
+            break
+    return callers
 
 
 def _titles(

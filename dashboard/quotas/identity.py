@@ -19,6 +19,7 @@ from dashboard.core.grains import MINUTE
 from dashboard.models import OTHER, Account, DirtyRange, Endpoint, Quota, Series
 from dashboard.quotas.limit_kinds import next_shorter_s, outlasts
 from dashboard.quotas.windows import resets_at, windows_between
+from dashboard.usage.calls import AcceptedCalls
 
 _IDENTITY = ("name", "scope", "account_id", "endpoint_id", "limit_name", "retired")
 
@@ -72,11 +73,11 @@ class Identified:
 class Scope:
     """The accounts that one piece of work is about. Quotas that all accounts share are in each."""
 
-    def __init__(self, dimensions: Dimensions, account_ids: Iterable[int] | None) -> None:
+    def __init__(self, dimensions: Dimensions, account_ids: Iterable[int | None] | None) -> None:
         self.dimensions, self.api = dimensions, dimensions.api
         self.limits = limits_of(self.api)
         accounts = dimensions.accounts
-        self.accounts = None if account_ids is None else {accounts[pk] for pk in account_ids}
+        self.accounts = None if account_ids is None else set(accounts.many(account_ids).values())
 
     @cached_property
     def account_ids(self) -> list[int] | None:
@@ -84,23 +85,28 @@ class Scope:
             return None
         return [pk for one in self.accounts for pk in self.dimensions.accounts.members(one)]
 
+    @cached_property
+    def accepted(self) -> AcceptedCalls:
+        return AcceptedCalls(self.api, self.account_ids)
+
     @property
     def rows(self) -> Q:
         """The condition for its rows, in any table with an account."""
         if self.account_ids is None:
             return Q(api=self.api)
-        return Q(api=self.api) & (Q(account__in=self.account_ids) | Q(account=None))
+        # With the API in each term, and not around them, the database finds each by an index.
+        return Q(api=self.api, account__in=self.account_ids) | Q(api=self.api, account=None)
 
 
 def owner_of(
     dimensions: Dimensions, limit: Limit, account_id: int, endpoint_id: int
 ) -> Owner | None:
     """Returns whose count of a limit a call goes to, unless none does or "other" would mix them."""
-    account, endpoint = dimensions.accounts[account_id], dimensions.routes[endpoint_id]
     if not counts_row(limit, dimensions.routes, endpoint_id):
         return None
+    endpoint = dimensions.routes[endpoint_id]
     first = _counted_with(dimensions, limit, endpoint)[0] if limit.per_endpoint else None
-    owner = Owner(account if limit.per_account else None, first)
+    owner = Owner(dimensions.accounts[account_id] if limit.per_account else None, first)
     return None if any(name and name.name == OTHER for name in owner) else owner
 
 
@@ -153,6 +159,7 @@ def merged_into(dimensions: Dimensions, account: Account | None) -> list[int]:
 def identify(scope: Scope) -> list[Identified]:
     """Returns the scope's quotas, and stores which series each has."""
     series = sorted(Series.objects.filter(scope.rows), key=_latest_first)
+    scope.dimensions.accounts.many(one.account_id for one in series)
     by_basis: dict[str, list[Series]] = defaultdict(list)
     for one in series:
         by_basis[one.basis].append(one)
@@ -167,7 +174,7 @@ def _latest_first(series: Series) -> tuple[bool, float, float, int]:
     return series.misdated, -(series.read_at or 0), series.remaining or 0, series.pk
 
 
-def _owner(dimensions: Dimensions, series: Series) -> Owner:
+def owner_of_series(dimensions: Dimensions, series: Series) -> Owner:
     return Owner(
         dimensions.accounts[series.account_id] if series.account_id else None,
         dimensions.routes[series.endpoint_id] if series.endpoint_id else None,
@@ -178,11 +185,11 @@ def _reported(scope: Scope, series: Sequence[Series]) -> Iterator[Identified]:
     """Where an API does not say, endpoints with one limit share a counter until seen not to."""
     dimensions = scope.dimensions
     known_apart = Series.objects.filter(Q(apart=True) | Q(per_endpoint=True), api=scope.api)
-    unsaid = any(one.per_endpoint is None for one in series)
-    apart = set(known_apart.values_list("quota_name", "limit").distinct()) if unsaid else set()
+    unsaid = {(one.quota_name, one.limit) for one in series if one.per_endpoint is None}
+    apart = {key for key in unsaid if known_apart.filter(quota_name=key[0], limit=key[1]).exists()}
     groups: dict[tuple[object, ...], list[Series]] = defaultdict(list)
     for one in series:
-        account, endpoint = _owner(dimensions, one)
+        account, endpoint = owner_of_series(dimensions, one)
         place: object = one.route or endpoint
         if one.per_endpoint is None:
             place = (one.limit, endpoint if (one.quota_name, one.limit) in apart else None)
@@ -190,9 +197,9 @@ def _reported(scope: Scope, series: Sequence[Series]) -> Iterator[Identified]:
     siblings = Counter(key[:-1] for key in groups)
     for key, members in groups.items():
         last = members[0]
-        owner = _owner(dimensions, last)
+        owner = owner_of_series(dimensions, last)
         if key[-1] == (last.limit, None):
-            spans_endpoints = any(_owner(dimensions, one) != owner for one in members)
+            spans_endpoints = any(owner_of_series(dimensions, one) != owner for one in members)
             if spans_endpoints or siblings[key[:-1]] == 1:
                 owner = Owner(owner.account, None)
         quota = Identified(last.quota_name, last.scope, owner, members)
@@ -243,7 +250,7 @@ def _counted(
                 by_owner[limit.quota, Owner(None, quota.owner.endpoint)] = quota
     added, routes = [], scope.dimensions.routes
     for one in series:
-        limit, owner = scope.limits.get(one.quota_name), _owner(scope.dimensions, one)
+        limit, owner = scope.limits.get(one.quota_name), owner_of_series(scope.dimensions, one)
         if limit is None or one.counting != counting_of(scope, limit):
             continue
         if not set(one.merged_accounts) <= set(merged_into(scope.dimensions, owner.account)):
@@ -270,7 +277,7 @@ def _refused(scope: Scope, series: Sequence[Series]) -> Collection[Identified]:
     for one in series:
         # A limit that we know has a quota of its own, so these refusals are of another.
         name = "" if one.quota_name in scope.limits else one.quota_name
-        owner = _owner(scope.dimensions, one)
+        owner = owner_of_series(scope.dimensions, one)
         quotas.setdefault((one.kind, name, owner), Identified(name, "", owner, [])).series.append(
             one
         )

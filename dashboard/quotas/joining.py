@@ -6,18 +6,17 @@ that rule, however alike they look, and one such conflict in any quota forbids a
 
 from bisect import bisect_left, bisect_right
 from collections import Counter, defaultdict
-from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Container, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import pairwise
 from math import inf
 from operator import attrgetter
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from django.db import transaction
-from django.db.models import Q
 
 from dashboard.catalog.dimensions import Dimensions
-from dashboard.core.grains import DAY, MINUTE
+from dashboard.core.grains import DAY, HOUR, MINUTE
 from dashboard.models import OTHER, Account, DirtyRange, Outcome, Series
 from dashboard.models.names import NO_CREDENTIAL, JoinReason
 from dashboard.quotas.limit_kinds import JITTER_S
@@ -30,6 +29,7 @@ MAX_COMPARED = 500_000  # readings, in all the comparisons of one range
 READINGS_AROUND = 50  # of the busier side, before and after those of the other
 
 MIN_HAND_OFFS = 3
+MIN_SAMPLES = 2
 MIN_TURNS = 10
 MIN_ROTATION_SIGNS = 3
 MIN_CONFLICTS = 5  # to undo a join, since a real counter gives a stray reading now and then
@@ -103,14 +103,16 @@ def join_credentials(dimensions: Dimensions, start: float, end: float) -> None:
     by_account: dict[Account, list[_Sample]] = defaultdict(list)
     for one in samples:
         by_account[dimensions.accounts[one.credential]].append(one)
-    rows, groups, parted = dimensions.accounts.rows, [], []
-    rotating = {row.joined_to_id for row in rows.values() if row.join_reason == JoinReason.ROTATION}
-    joiner = _Joiner(_rotations(samples, rows))
+    rows = {pk: dimensions.accounts.row(pk) for pk in {one.credential for one in samples}}
+    groups, parted = [], []
+    joiner = _Joiner(_rotations(samples, rows), _common_windows(samples))
     for account, own in by_account.items():
         while stranger := joiner.disproved(own, rows):
             parted.append(stranger)
             own = [one for one in own if one.credential != stranger.pk]
-        groups.append(_Group(account, own, MIN_ROTATION_SIGNS * (account.pk in rotating)))
+        parts = dimensions.accounts.parts(account)
+        rotates = any(part.join_reason == JoinReason.ROTATION for part in parts)
+        groups.append(_Group(account, own, MIN_ROTATION_SIGNS * rotates))
     joined = [group for group in joiner.join(groups) if group.reasons]
     if joined or parted:
         _store(dimensions, joined, parted)
@@ -118,46 +120,47 @@ def join_credentials(dimensions: Dimensions, start: float, end: float) -> None:
 
 def _samples(dimensions: Dimensions, start: float, end: float) -> Iterator[_Sample]:
     """Yields the readings in and around a range, of the credentials that may be joined."""
-    api, credentials = dimensions.api, dimensions.credentials
-    reported = Series.objects.filter(
-        api=api, basis=Series.Basis.REPORTED, last_at__gte=start - DAY, reset_at__isnull=False
-    ).exclude(Q(shape="concurrent") | Q(account=None))
-    readers = {credentials[pk] for pk in reported.values_list("account", flat=True).distinct()}
-    readers = {
-        one for one in readers if not (one.kept_apart or one.shared or one.name in _MIXED_ACCOUNTS)
-    }
-    if len(readers) < 2 or all(one.is_identified for one in readers):
+    api = dimensions.api
+    if not Account.objects.filter(api=api, last_at__gte=start - DAY - HOUR)[1:].exists():
         return
-    series = reported.in_bulk()
-    for calls, order, most in (
-        (calls_between(api, start - DAY, start), "-started_at", CALLS_AROUND),
-        (calls_between(api, start, end), "-started_at", MAX_CALLS),
-        (calls_between(api, end, end + DAY), "started_at", CALLS_AROUND),
-    ):
-        rows = calls.exclude(readings=None).order_by(order)[:most]
-        for at, headers_ms, account, client, outcome, status, packed in rows.values_list(
-            "started_at", "headers_ms", "account", "client", "outcome", "status", "readings"
-        ):
-            if (credential := credentials[account]) not in readers:
+    fields = ("account", "started_at", "headers_ms", "client", "outcome", "status", "readings")
+    calls: list[tuple[Any, ...]] = [
+        (*call, unpack(packed))
+        for some, order, most in (
+            (calls_between(api, start - DAY, start), "-started_at", CALLS_AROUND),
+            (calls_between(api, start, end), "-started_at", MAX_CALLS),
+            (calls_between(api, end, end + DAY), "started_at", CALLS_AROUND),
+        )
+        for *call, packed in some.exclude(readings=None).order_by(order).values_list(*fields)[:most]
+    ]
+    readers = {
+        pk: one
+        for pk, one in dimensions.credentials.many(call[0] for call in calls).items()
+        if not (one.kept_apart or one.shared or one.name in _MIXED_ACCOUNTS)
+    }
+    if len(set(readers.values())) < 2 or all(one.is_identified for one in readers.values()):
+        return
+    read = {one.series_id for call in calls for one in call[-1]} - {None}
+    series = Series.objects.exclude(shape="concurrent").in_bulk(read)
+    for account, at, headers_ms, client, outcome, status, readings in calls:
+        answered_at, refused = at + (headers_ms or 0) / 1000, outcome == Outcome.REFUSED
+        for one in readings if account in readers else ():
+            row = series.get(one.series_id)
+            # A quota of an app's is shared by accounts that are not one.
+            if row is None or row.account_id != account or one.reset_s is None:
                 continue
-            answered_at, refused = at + (headers_ms or 0) / 1000, outcome == Outcome.REFUSED
-            for one in unpack(packed):
-                row = series.get(one.series_id)
-                # A quota of an app's is shared by accounts that are not one.
-                if row is None or row.account_id != account or one.reset_s is None:
-                    continue
-                cost = usual_cost(row.unit, status, refused) if one.cost == USUAL else one.cost
-                if cost is None:
-                    cost = SOME_COST if outcome == Outcome.OK and status != NOT_MODIFIED else 0
-                yield _Sample(
-                    *(at, answered_at, credential.pk, client),
-                    quota=_quota_of(dimensions, row, one.limit),
-                    shape=row.shape,
-                    limit=one.limit,
-                    remaining=one.remaining,
-                    reset_at=answered_at + one.reset_s,
-                    cost=cost,
-                )
+            cost = usual_cost(row.unit, status, refused) if one.cost == USUAL else one.cost
+            if cost is None:
+                cost = SOME_COST if outcome == Outcome.OK and status != NOT_MODIFIED else 0
+            yield _Sample(
+                *(at, answered_at, readers[account].pk, client),
+                quota=_quota_of(dimensions, row, one.limit),
+                shape=row.shape,
+                limit=one.limit,
+                remaining=one.remaining,
+                reset_at=answered_at + one.reset_s,
+                cost=cost,
+            )
 
 
 def _quota_of(dimensions: Dimensions, series: Series, limit: float | None) -> Hashable:
@@ -197,10 +200,22 @@ def _rotations(samples: Sequence[_Sample], rows: Mapping[int, Account]) -> list[
     ]
 
 
+def _common_windows(samples: Sequence[_Sample]) -> set[int | None]:
+    """Returns the windows that several counters have, as what is left in them rose."""
+    latest: dict[int | None, _Sample] = {}
+    common = set()
+    for one in samples:
+        before, latest[one.window] = latest.get(one.window, one), one
+        if one.remaining > before.remaining and one.asked_at > before.answered_at:
+            common.add(one.window)
+    return common
+
+
 class _Joiner:
     """Compares the credentials of one range, and finds no more once its allowance is spent."""
 
-    def __init__(self, rotations: Iterable[tuple[int, int]]) -> None:
+    def __init__(self, rotations: Iterable[tuple[int, int]], common: Container[int | None]) -> None:
+        self._common_windows = common
         self._rotations = Counter(rotations)
         self._allowance = MAX_COMPARED
 
@@ -224,14 +239,20 @@ class _Joiner:
         return fewer
 
     def _join_proved(self, groups: Sequence[_Group]) -> list[_Group]:
-        done: list[_Group] = []
-        for group in groups:
-            for earlier in list(done):
+        done: dict[_Group, int] = {}  # each with its place
+        by_window: dict[int | None, set[_Group]] = defaultdict(set)
+        for place, group in enumerate(groups):
+            # Any proof takes several readings of each side, and most of many accounts have few.
+            windows = group.windows if len(group.samples) >= MIN_SAMPLES else ()
+            alike = {one for window in windows for one in by_window[window] if one in done}
+            for earlier in sorted(alike, key=done.__getitem__) if self._allowance > 0 else ():
                 if (evidence := self._compare(earlier, group)) and evidence.proof:
-                    done.remove(earlier)
+                    del done[earlier]
                     group = _united(earlier, group, evidence.proof)
-            done.append(group)
-        return done
+            done[group] = place
+            for window in group.windows if windows and self._allowance > 0 else ():
+                by_window[window].add(group)
+        return list(done)
 
     def _join_rotated(self, groups: Sequence[_Group]) -> list[_Group]:
         """Links groups along rotations, and keeps the chains that show enough signs in all."""
@@ -241,15 +262,17 @@ class _Joiner:
                 continue
             before, after = chains[old], chains[new]
             evidence = self._compare(before, after)
-            if evidence and (signs := _rotation_signs(before, after, new, clients, evidence)):
+            signs = evidence and _rotation_signs(before, after, new, evidence, self._common_windows)
+            if signs:
                 chain = _united(before, after, JoinReason.ROTATION)
-                chain.rotation_signs += signs
+                chain.rotation_signs += clients + signs
                 chains |= dict.fromkeys(chain.credentials, chain)
         proved = {pk: one for pk, one in chains.items() if one.rotation_signs >= MIN_ROTATION_SIGNS}
         return list(dict.fromkeys(proved.get(min(g.credentials, default=0), g) for g in groups))
 
     def _compare(self, one: _Group, other: _Group) -> _Evidence | None:
         """Returns the evidence for one counter, or None if they are not or cannot be compared."""
+        self._allowance -= 1
         if (
             self._allowance <= 0
             or one.windows.isdisjoint(other.windows)
@@ -319,11 +342,11 @@ def _weigh_window(samples: Sequence[_Sample], side: set[int], evidence: _Evidenc
 
 
 def _rotation_signs(
-    before: _Group, after: _Group, new: int, clients: int, evidence: _Evidence
+    before: _Group, after: _Group, new: int, evidence: _Evidence, common: Container[int | None]
 ) -> int:
     """Returns how many signs there are that a new credential goes on with an old one's counter.
 
-    They are each client that moved to it, an exact hand-off, and a reset that no clock explains.
+    They are an exact hand-off, and a reset that no clock explains and no other counter has.
     """
     first = next((s for s in after.samples if s.credential == new and s.window is not None), None)
     if first is None:
@@ -336,13 +359,13 @@ def _rotation_signs(
     if not window:
         return 0
     # A window of a few seconds may end on the clock at any second.
-    is_long = window[0].reset_at - window[0].answered_at > MINUTE / 2
-    off_the_clock = is_long and SAME_RESET_S < first.reset_at % MINUTE < MINUTE - SAME_RESET_S
+    is_own = window[0].reset_at - window[0].answered_at > MINUTE / 2 and first.window not in common
+    off_the_clock = is_own and SAME_RESET_S < first.reset_at % MINUTE < MINUTE - SAME_RESET_S
     # All empty counters look alike, so that alone is no hand-off.
     both_empty = first.remaining == 0 and any(one.remaining == 0 for one in window)
     is_expected = off_the_clock or before.rotation_signs >= MIN_ROTATION_SIGNS
     goes_on = evidence.hand_offs > 0 or (both_empty and is_expected)
-    return clients + goes_on + off_the_clock if goes_on or off_the_clock else 0
+    return goes_on + off_the_clock
 
 
 def _united(one: _Group, other: _Group, reason: str) -> _Group:

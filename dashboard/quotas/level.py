@@ -9,7 +9,7 @@ from msgspec import Struct
 from collector.call import Kind
 from collector.limit import NEAR_SHARE
 from collector.spool.skew import MAX_AHEAD_S
-from dashboard.core.grains import HOUR, MINUTE, floor_to
+from dashboard.core.grains import DAY, HOUR, MINUTE, floor_to
 from dashboard.quotas.forecast.pace import latest_pace
 from dashboard.quotas.forecast.projection import Forecast
 from dashboard.quotas.limit_kinds import SHORT_WINDOW_S
@@ -21,6 +21,8 @@ UNSTATED_WINDOW_S = 60  # how long a reading lasts that comes with no reset and 
 CONCURRENT_S = 10  # how long a count of calls in flight lasts
 RECENT_S = 15 * MINUTE
 IN_USE_S = 2 * HOUR  # after a credential's last call, no calls is a count of 0 for this long
+LIMITS_COMPARED_S = 7 * DAY
+LOWERED_IS_NEWS_S = HOUR
 NEAR_PEAKS = 3
 LOOK_BACK_WINDOWS = 5
 MAX_LEFT_OUT = 0.05  # of a budget's calls, for it still to be ok
@@ -102,6 +104,7 @@ class QuotaState(Struct, frozen=True, kw_only=True):
     count: CountedUse | None = None
     refusal: LatestRefusal | None = None
     doubted_until: float = 0  # its calls are refused, and it may be the cause
+    was_higher: bool = False  # its reported limit, in the last days
     peaks: dict[int, float] = {}  # the largest share used in each recent minute
     forecast: Forecast | None = None
 

@@ -19,21 +19,23 @@ NOT_MODIFIED = 304  # often free
 def tell_counters_apart(dimensions: Dimensions, start: float, end: float) -> None:
     api = dimensions.api
     unsaid = Series.objects.filter(api=api, basis=Series.Basis.REPORTED, per_endpoint=None)
-    if unsaid.values("endpoint").distinct().count() < 2:
+    if len(dimensions.routes.rows) < 2 or not unsaid.exists():
         return
-    rows = unsaid.only("quota_name", "scope", "unit", "account", "endpoint").in_bulk()
+    calls = [(at, ms, unpack(readings)) for at, ms, readings in _calls_around(api, start, end)]
+    read = {one.series_id for *_, readings in calls for one in readings}
+    rows = unsaid.only("quota_name", "scope", "unit", "account", "endpoint").in_bulk(read - {None})
     alike: dict[tuple[Any, ...], list[AcceptedCall]] = defaultdict(list)
-    for at, headers_ms, readings in _calls_around(api, start, end):
+    for at, headers_ms, readings in calls:
         answered_at = at + (headers_ms or 0) / 1000
-        for one in unpack(readings):
+        for one in readings:
             if (row := rows.get(one.series_id)) and one.limit and one.reset_s is not None:
                 endpoint = dimensions.routes[row.endpoint_id or 0].pk
                 call = AcceptedCall(at, answered_at, endpoint, one.remaining, one.reset_s)
                 alike[row.quota_name, one.limit, row.unit, row.scope, row.account_id].append(call)
     # An API counts all of its accounts in one way, so what one shows holds for all.
     verdicts: dict[tuple[str, float], bool] = {}
-    for (quota, limit, unit, *_), calls in alike.items():
-        if (apart := are_apart(calls, limit, in_calls=unit == "calls")) is not None:
+    for (quota, limit, unit, *_), own in alike.items():
+        if (apart := are_apart(own, limit, in_calls=unit == "calls")) is not None:
             verdicts[quota, limit] = apart or verdicts.get((quota, limit), False)
     for (quota, limit), apart in verdicts.items():
         if (changing := unsaid.filter(quota_name=quota, limit=limit, apart=not apart)).exists():

@@ -2,10 +2,11 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from math import inf
 from typing import cast
 
 import msgspec
-from django.db.models import F, Max
+from django.db.models import F, Max, QuerySet
 from django.db.models import Window as Over
 from django.db.models.functions import RowNumber
 from msgspec.structs import replace
@@ -16,12 +17,13 @@ from collector.spool.skew import MAX_AHEAD_S
 from dashboard.catalog.counting import size_of
 from dashboard.catalog.limits import is_declared
 from dashboard.core.bulk import save_fields
-from dashboard.core.grains import DAY, HOUR, MINUTE, QUARTER
+from dashboard.core.grains import DAY, HOUR, MINUTE, QUARTER, floor_to
 from dashboard.models import Poll, Quota, QuotaPeak, RefusalCount, Series
 from dashboard.quotas.counts import counts_calls, counts_now
 from dashboard.quotas.forecast.history import forecasts_of
 from dashboard.quotas.identity import Identified, Scope, calls_under
 from dashboard.quotas.level import (
+    LIMITS_COMPARED_S,
     RECENT_S,
     CountedUse,
     LatestReading,
@@ -35,6 +37,7 @@ from dashboard.quotas.limit_kinds import (
     is_long,
     next_shorter_s,
 )
+from dashboard.quotas.ranking import RANKING, may_share_account, ranking
 from dashboard.quotas.refilling import with_refill
 from dashboard.quotas.windows import WindowReadings, is_same_reset, resets_at, windows_between
 from dashboard.usage.calls import accepted_calls
@@ -50,8 +53,13 @@ TICK_S = 1e-3
 States = dict[Identified, QuotaState]
 
 
-def derive_states(scope: Scope, quotas: Sequence[Identified], now: float) -> None:
-    """Stores the state of each of the scope's quotas, and when it is next due."""
+def derive_states(scope: Scope, quotas: Sequence[Identified], since: float, now: float) -> None:
+    """Stores the state of each quota that is due or that the calls since a time bear on."""
+    refusals = RefusalCount.objects.filter(
+        api=scope.api, quota__in=[quota.row.pk for quota in quotas], holds_until__gt=now - RECENT_S
+    )
+    if not (is_refused := refusals.exists()):  # else any of them may be in doubt
+        quotas = [quota for quota in quotas if not _is_unchanged(quota, since, now)]
     windows: dict[int, list[WindowReadings]] = defaultdict(list)
     reported = [pk for quota in quotas for pk in quota.reported_ids]
     for pk, window in windows_between(scope.api, now, None, reported):
@@ -59,18 +67,37 @@ def derive_states(scope: Scope, quotas: Sequence[Identified], now: float) -> Non
     counts = counts_now(scope, quotas, now)
     states = {quota: _figures(scope, quota, windows, counts.get(quota), now) for quota in quotas}
     _add_stated_sizes(scope, states)
+    _add_highest_limits(scope, states, now)
     _add_peaks(scope, states, now)
-    _add_refusals(scope, states, now)
+    if is_refused:
+        _add_refusals(scope, states, refusals, now)
     forecasts = forecasts_of(scope.api, ((s, q.limit) for q, s in states.items()), now)
     changed = []
     for quota, state in states.items():
         row, state = quota.row, replace(state, forecast=forecasts.get(state.series_ids))
-        before = row.state, row.active_until, row.due_at
-        row.state = msgspec.json.encode(state).decode()
-        row.active_until, row.due_at = _active_until(state), _due_at(state, now)
-        if before != (row.state, row.active_until, row.due_at):
+        fields = {
+            "state": msgspec.json.encode(state).decode(),
+            "active_until": _active_until(state),
+            "due_at": _due_at(state, now),
+            **ranking(state, now, may_share=may_share_account(scope.api, quota.owner.account)),
+        }
+        if any(getattr(row, name) != value for name, value in fields.items()):
+            vars(row).update(fields)
             changed.append(row)
-    save_fields(Quota, ("state", "active_until", "due_at"), changed)
+    save_fields(Quota, ("state", "active_until", "due_at", *RANKING), changed)
+
+
+def _is_unchanged(quota: Identified, since: float, now: float) -> bool:
+    """Returns whether readings alone tell of it, and none has come since."""
+    row = quota.row
+    if row.state is None or (row.due_at is not None and row.due_at <= now):
+        return False
+    return all(
+        one.basis == Series.Basis.REPORTED
+        and not one.misdated
+        and max(one.read_at or 0, one.asked_at or 0) < since
+        for one in quota.series
+    )
 
 
 def _figures(
@@ -144,6 +171,16 @@ def _add_stated_sizes(scope: Scope, states: States) -> None:
             states[quota] = replace(states[quota], size=size)
 
 
+def _add_highest_limits(scope: Scope, states: States, now: float) -> None:
+    by_id = {pk: quota for quota in states for pk in quota.reported_ids}
+    days = range(floor_to(now - LIMITS_COMPARED_S, DAY), int(now) + 1, DAY)
+    rows = QuotaPeak.objects.filter(api=scope.api, grain=DAY, at__in=days, series__in=by_id)
+    for pk, highest in rows.values_list("series").annotate(Max("high_limit")):
+        state = states[by_id[pk]]
+        if state.reading and (highest or 0) > (state.reading.limit or inf):
+            states[by_id[pk]] = replace(state, was_higher=True)
+
+
 def _latest_reading(series: Series) -> LatestReading:
     reading = msgspec.convert(series, LatestReading, from_attributes=True)
     if reading.reset_at or reading.window_s or not _is_polled(series):
@@ -201,15 +238,11 @@ def _add_peaks(scope: Scope, states: States, now: float) -> None:
     states.update({quota: replace(states[quota], peaks=found) for quota, found in peaks.items()})
 
 
-def _add_refusals(scope: Scope, states: States, now: float) -> None:
+def _add_refusals(
+    scope: Scope, states: States, refusals: QuerySet[RefusalCount], now: float
+) -> None:
     by_id = {quota.row.pk: quota for quota in states}
-    current = RefusalCount.objects.filter(
-        api=scope.api,
-        quota__in=by_id,
-        holds_until__gt=now - RECENT_S,
-        first_at__lte=now + MINUTE,
-        misdated=False,
-    )
+    current = refusals.filter(first_at__lte=now + MINUTE, misdated=False)
     newest_first = (F("answered_at").desc(), F("holds_until").desc())
     place = Over(RowNumber(), partition_by=("quota", "endpoint"), order_by=newest_first)
     latest: dict[Identified, list[RefusalCount]] = defaultdict(list)
@@ -248,6 +281,8 @@ def _holds(scope: Scope, quota: Identified, row: RefusalCount, now: float) -> bo
     filters = calls_under(scope.dimensions, quota.owner, quota.limit)
     if not quota.has_figures and row.kind not in ACCOUNT_WIDE:
         filters["endpoint"] = routes.members(routes[row.endpoint_id])
+    if not scope.accepted.may_have(filters, row.answered_at):
+        return True
     since = accepted_calls(scope.api).filter(started_at__gt=row.answered_at)
     return not apply_filters(since, filters).exists()
 
@@ -312,7 +347,7 @@ def _active_until(state: QuotaState) -> float:
 def _due_at(state: QuotaState, now: float) -> float | None:
     """Returns when time alone makes the state out of date."""
     times = []
-    if state.forecast:
+    if (forecast := state.forecast) and not forecast.is_far_from(state.size):
         window_s = max(HOUR, state.window_s or state.open_s)
         times.append(now + min(QUARTER, window_s / FORECASTS_A_WINDOW))
     if (count := state.count) and count.spent and (state.window_s or 0) > QUARTER:

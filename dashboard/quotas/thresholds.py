@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from django.db.models import Min
+
 from collector.limit import NEAR_SHARE
 from dashboard.core.grains import MINUTE
 from dashboard.models import Api, Thresholds
@@ -58,6 +60,12 @@ class ApiThresholds:
     @property
     def longest_keep_s(self) -> float:
         return max(self.for_quota(row.quota).keep_s for row in [Thresholds(), *self.rows])
+
+
+def lowest_near_share() -> float:
+    """Returns the share below which no quota of any API is near its limit."""
+    chosen = Thresholds.objects.aggregate(percent=Min("near_percent"))["percent"]
+    return NEAR_SHARE if chosen is None else min(NEAR_SHARE, chosen / 100)
 
 
 def thresholds_of(api: Api) -> ApiThresholds:

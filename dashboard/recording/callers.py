@@ -6,14 +6,15 @@ from collections.abc import Sequence
 from django.db.models import Q
 
 from collector.call import Call
+from dashboard.catalog.admission import AT_RISK_SHARE, Cap, NewNames, admit, admit_or_fold
+from dashboard.core.bulk import save_fields
 from dashboard.core.grains import HOUR, floor_to
 from dashboard.models import OTHER, Account, Api, Client
 from dashboard.models.names import NO_CREDENTIAL
-from dashboard.recording.admission import Cap, NewNames, admit, admit_or_fold
 
 CLIENTS = Cap(100, Q())
-ACCOUNTS = Cap(200, Q(belongs_to=None))
-KNOWN_CREDENTIALS = Cap(2000, Q(belongs_to__isnull=False))
+ACCOUNTS = Cap(30_000, Q(belongs_to=None))
+KNOWN_CREDENTIALS = Cap(100_000, Q(belongs_to__isnull=False))
 
 
 def resolve_clients(api: Api, calls: Sequence[Call]) -> dict[str, Client]:
@@ -37,12 +38,27 @@ def resolve_accounts(api: Api, calls: Sequence[Call], now: float) -> dict[str, A
         for reading in call.readings:
             if reading.account:
                 new_names.see(reading.account, call.started_at, ACCOUNTS)
-    accounts = admit_or_fold(Account, api, new_names)
+    accounts = admit_or_fold(Account, api, new_names, lambda: _accounts_at_risk(calls))
     hour = floor_to(now, HOUR)
     if due := [row.pk for row in accounts.values() if row.recorded_at != hour]:
         Account.objects.filter(pk__in=due).update(recorded_at=hour)
     _remember_credentials(api, calls, accounts)
     return accounts
+
+
+def is_at_risk(call: Call) -> bool:
+    """Returns whether it was refused, or shows a quota that is well on its way to that."""
+    return bool(call.failure and call.failure.kind) or any(
+        one.remaining <= (one.limit or 0) * (1 - AT_RISK_SHARE) for one in call.readings
+    )
+
+
+def _accounts_at_risk(calls: Sequence[Call]) -> set[str | None]:
+    return {
+        name
+        for call in filter(is_at_risk, calls)
+        for name in (account_name(call), *(one.account for one in call.readings))
+    }
 
 
 def _remember_credentials(api: Api, calls: Sequence[Call], accounts: dict[str, Account]) -> None:
@@ -54,12 +70,15 @@ def _remember_credentials(api: Api, calls: Sequence[Call], accounts: dict[str, A
             name, owner = _credential_name(call), accounts[call.account]
             new_names.see(name, call.started_at, KNOWN_CREDENTIALS, belongs_to=owner)
             owners[name].add(owner.pk)
+    changed = []
     for name, row in admit(Account, api, new_names).items():
         ids = owners[name] | ({row.belongs_to_id} if row.belongs_to_id else set())
         shared = row.shared or len(ids) > 1
         owner_id = None if shared else ids.pop()
         if (row.shared, row.belongs_to_id) != (shared, owner_id):
-            Account.objects.filter(pk=row.pk).update(shared=shared, belongs_to=owner_id)
+            row.shared, row.belongs_to_id = shared, owner_id
+            changed.append(row)
+    save_fields(Account, ("shared", "belongs_to_id"), changed)
 
 
 def _credential_name(call: Call) -> str:

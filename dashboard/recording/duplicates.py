@@ -18,10 +18,10 @@ from django.db.models import F
 
 from collector.call import Call, OpenCalls
 from collector.hook.quotamark_hook.describing.credentials import TOKEN
+from dashboard.catalog.admission import QUERY_NAMES
 from dashboard.core.bulk import insert
 from dashboard.core.grains import DAY
 from dashboard.models import Api, ClientFeed, HeldSpan, SpanFeed, UnpairedCall
-from dashboard.recording.admission import QUERY_NAMES
 from dashboard.recording.once import SPANS_KNOWN_S
 
 HOLD_S = 10  # a hook reports, or tries again, every five seconds at least

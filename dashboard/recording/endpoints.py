@@ -6,11 +6,11 @@ from collections.abc import Iterable, Sequence
 from django.db.models import Q
 
 from collector.call import Call
+from dashboard.catalog.admission import Cap, NewNames, admit_or_fold, known_rows
 from dashboard.catalog.learning import LearnedRoutes, learn_templates
 from dashboard.catalog.routes import EndpointName, Namer, regroup, replace_routes, templates_of
 from dashboard.core.bulk import save_fields
 from dashboard.models import OTHER, Api, Endpoint, Route
-from dashboard.recording.admission import Cap, NewNames, admit_or_fold, known_rows
 
 ENDPOINTS = Cap(500, Q(found=True, belongs_to=None))
 NEVER_FOUND = Cap(50, Q(found=False))  # their own cap, so that junk cannot crowd out the rest

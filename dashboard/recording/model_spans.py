@@ -13,10 +13,10 @@ from django.db.models.functions import Coalesce
 from msgspec.structs import replace
 
 from collector.call import Call
+from dashboard.catalog.admission import QUERY_NAMES
 from dashboard.core.bulk import insert, save_fields
 from dashboard.core.grains import GRAINS, floor_to
 from dashboard.models import Api, DirtyRange, SpanLink, StoredCall, Usage
-from dashboard.recording.admission import QUERY_NAMES
 from dashboard.recording.model_usage import write_model_usage
 from dashboard.recording.once import SPANS_KNOWN_S
 from dashboard.recording.placed import TOKEN_COLUMNS, PlacedCall, token_counts

@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 
 from collector.call import Batch, Call
+from dashboard.catalog.admission import QUERY_NAMES
 from dashboard.core.bulk import insert
 from dashboard.core.grains import DAY
 from dashboard.models import Api, SeenCall, Sender
-from dashboard.recording.admission import QUERY_NAMES
 
 MAX_MISSING_RANGES = 10_000
 SPANS_KNOWN_S = 2 * DAY  # far longer than an exporter goes on retrying

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from functools import lru_cache
+from itertools import compress
 
 from django.db.models import Q
 from msgspec import Struct
@@ -9,19 +10,19 @@ from msgspec.structs import replace
 
 from collector.call import Call, Reading
 from collector.spool.skew import MAX_AHEAD_S
+from dashboard.catalog.admission import Cap, NewNames, admit
 from dashboard.models import OTHER, Account, Api, Endpoint, Outcome, Series
 from dashboard.models.quotas import series_name
 from dashboard.quotas.limit_kinds import CAUSED_BY_NO_COUNTER
-from dashboard.recording.admission import Cap, NewNames, admit
-from dashboard.recording.callers import account_name, resolve_accounts, resolve_clients
+from dashboard.recording.callers import account_name, is_at_risk, resolve_accounts, resolve_clients
 from dashboard.recording.endpoints import resolve_endpoints
 
-SERIES = Cap(3000, Q(basis=Series.Basis.REPORTED))
-REFUSED_SERIES = Cap(3000, Q(basis=Series.Basis.REFUSED))
+SERIES = Cap(100_000, Q(basis=Series.Basis.REPORTED))
+REFUSED_SERIES = Cap(30_000, Q(basis=Series.Basis.REFUSED))
 TOKEN_COLUMNS = ("input_tokens", "cached_tokens", "output_tokens")
 MAX_DURATION_MS = 2**31 - 1
 _OK, _REFUSED, _ERROR = Outcome.OK.value, Outcome.REFUSED.value, Outcome.ERROR.value
-_series_name = lru_cache(maxsize=SERIES.size)(series_name)  # every reading needs one
+_series_name = lru_cache(maxsize=4096)(series_name)  # every reading needs one
 
 
 class PlacedReading(Struct, frozen=True, gc=False):
@@ -160,7 +161,12 @@ def _resolve_series(
         for reading in call.readings:
             account = accounts[reading.account or account_name(call)]
             names.append(_see_series(new_names, call, reading, endpoint, account))
-    rows = admit(Series, api, new_names)
+
+    def at_risk() -> set[str | None]:
+        risks = (is_at_risk(call) for call in calls for _ in call.readings)
+        return set(compress(names, risks))
+
+    rows = admit(Series, api, new_names, at_risk)
     return [rows.get(name) if name else None for name in names]
 
 

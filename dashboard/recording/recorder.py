@@ -8,7 +8,8 @@ from django.db.models import F
 
 from collector.call import Batch, Call
 from collector.providers import GENERAL
-from dashboard.models import Api, Client, Coverage, DirtyRange, HeldSpan
+from dashboard.catalog.dirty import mark_calls_dirty
+from dashboard.models import Api, Client, Coverage, HeldSpan
 from dashboard.recording.calls import write_calls
 from dashboard.recording.duplicates import extend_hold, hold_spans, release_spans, skip_duplicates
 from dashboard.recording.model_spans import add_model_spans, pair_model_spans
@@ -75,12 +76,12 @@ def _write(api: Api, calls: Sequence[Call], now: float) -> int:
     api.last_call_at = max(last, api.last_call_at or last)
     accounts = {one.account_id for one in placed}
     accounts |= {each.series.account_id or 0 for one in placed for each in one.readings}
-    DirtyRange.objects.create(api=api, start=first, end=last, accounts=sorted(accounts))
+    mark_calls_dirty(api, first, last, sorted(accounts))
     if api.provider is GENERAL:  # a self-hosted provider shows itself by its headers
         found = (call.provider for call in calls if call.provider != GENERAL.name)
         api.provider_name = next(found, GENERAL.name)
         if api.provider is not GENERAL:  # its published limits count the earlier calls too
-            DirtyRange.objects.create(api=api, start=api.first_call_at, end=api.last_call_at)
+            mark_calls_dirty(api, api.first_call_at, api.last_call_at)
     api.save(update_fields=["first_call_at", "last_call_at", "provider_name"])
     return len(calls)
 

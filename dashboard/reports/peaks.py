@@ -21,7 +21,7 @@ class QuotaPeaks:
     ) -> None:
         self._api = dimensions.api
         self._counted: dict[int, tuple[dict[str, str], float]] = {}
-        for gauge in read_gauges(dimensions, ~Q(limit_name=""), now):
+        for gauge in read_gauges(dimensions, Q(api=self._api) & ~Q(limit_name=""), now):
             owner = _owner_ids(gauge)
             kept = all(owner.get(dimension) in ids for dimension, ids in filters.items())
             if kept and not gauge.is_budget and (size := gauge.state.size):

@@ -6,6 +6,7 @@ from enum import IntEnum
 from dashboard.catalog.dimensions import Dimensions
 from dashboard.core.formatting import ahead, count, percent
 from dashboard.core.grains import DAY
+from dashboard.incidents.open import refused_summary
 from dashboard.models import Api
 from dashboard.quotas.blind_spots import blind_spots
 from dashboard.quotas.gauge import Gauge, gauges_of
@@ -70,7 +71,8 @@ def check(apis: Sequence[Api], now: float) -> tuple[CheckStatus, str]:
         return CheckStatus.UNKNOWN, _joined(archived)
     gauges = current_gauges(apis, now)
     if critical := [_cause(g, now) for g in gauges if g.level.state == "exhausted"]:
-        return CheckStatus.CRITICAL, _joined(critical)
+        refused = [f"{api.slug}: {words}; " for api in apis if (words := refused_summary(api, now))]
+        return CheckStatus.CRITICAL, "".join(refused[:CAUSES_NAMED]) + _joined(critical)
     if near := [
         _cause(g, now) for g in gauges if g.level.state == "near" or g.level.keeps_coming_near
     ]:

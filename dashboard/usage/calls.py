@@ -1,17 +1,20 @@
 """Reads single calls, and says which are still kept."""
 
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from math import inf
 
 import msgspec
-from django.db.models import Count, F, Min, QuerySet
+from django.db.models import Count, F, Max, Min, QuerySet
 from django.db.models.functions import Floor
 from msgspec import Struct
 
 from collector.spool.skew import MAX_AHEAD_S
-from dashboard.core.grains import DAY, QUARTER, floor_to
+from dashboard.core.grains import DAY, MINUTE, QUARTER, floor_to
 from dashboard.models import Api, Outcome, StoredCall, Total, Usage
 from dashboard.usage.totals import Filters, apply_filters, calls_between
 
+FEW_QUERIES = 10
 CALLS_KEPT_S = 14 * DAY
 MINUTES_KEPT_S = 100 * DAY
 REFUSALS_KEPT_S = 400 * DAY
@@ -66,6 +69,35 @@ def accepted_calls(api: Api) -> QuerySet[StoredCall]:
     """
     calls = StoredCall.objects.filter(api=api, outcome=Outcome.OK).exclude(source="poll")
     return calls.exclude(source="import", started_at__gt=F("recorded_at") + MAX_AHEAD_S)
+
+
+class AcceptedCalls:
+    """Tells with few queries which of many callers have had no call accepted since a time."""
+
+    def __init__(self, api: Api, account_ids: Sequence[int] | None) -> None:
+        self._calls = apply_filters(
+            accepted_calls(api), {"account": account_ids} if account_ids else None
+        )
+        self._asked, self._since = 0, inf
+        self._latest: dict[int, dict[int, float]] = {}  # by account and endpoint
+
+    def may_have(self, filters: Filters, since: float) -> bool:
+        """Returns False if there is no such call. For the first few, asking directly is quicker."""
+        self._asked += 1
+        if self._asked <= FEW_QUERIES or "account" not in filters:
+            return True
+        if since < self._since:
+            self._since, self._latest = floor_to(since, MINUTE), defaultdict(dict)
+            calls = self._calls.filter(started_at__gte=self._since)
+            for account, endpoint, at in calls.values_list("account", "endpoint").annotate(
+                Max("started_at")
+            ):
+                self._latest[account][endpoint] = at
+        return any(
+            self._latest[account].get(endpoint, 0) >= since
+            for account in filters["account"]
+            for endpoint in filters.get("endpoint", self._latest[account])
+        )
 
 
 def latest_call_ids(api: Api, start: float, end: float, filters: Filters, count: int) -> list[int]:

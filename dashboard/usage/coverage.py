@@ -1,6 +1,6 @@
 """When something was collecting, and what it missed."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from django.db.models import Sum
 
@@ -37,5 +37,11 @@ def calls_in_flight(api: Api, now: float) -> int:
 
 
 def calls_dropped_since(api: Api, start: float) -> int:
-    lossy = Coverage.objects.filter(api=api, end__gte=start, dropped_at__gte=start)
-    return int(lossy.aggregate(calls=Sum("dropped"))["calls"] or 0)
+    return dropped_by_api(start, [api]).get(api.pk, 0)
+
+
+def dropped_by_api(start: float, apis: Iterable[Api] | None = None) -> dict[int, int]:
+    """Returns how many calls could not be recorded, by the id of their API."""
+    whose = Api.objects.all() if apis is None else apis
+    lossy = Coverage.objects.filter(api__in=whose, end__gte=start, dropped_at__gte=start)
+    return {pk: int(calls) for pk, calls in lossy.values_list("api").annotate(Sum("dropped"))}

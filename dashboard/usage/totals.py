@@ -122,8 +122,10 @@ def usage_by(
 ) -> dict[tuple[Any, ...], Totals]:
     """Returns the totals for each combination of names of the dimensions in `by`."""
     totals: dict[tuple[Any, ...], Totals] = defaultdict(Totals)
-    for ids, part in usage_by_id(dimensions.api, start, end, by, filters, latency=latency).items():
-        totals[tuple(dimensions.of(one)[pk] for one, pk in zip(by, ids, strict=True))].add(part)
+    usage = usage_by_id(dimensions.api, start, end, by, filters, latency=latency)
+    names = [dimensions.of(one).many(ids[n] for ids in usage) for n, one in enumerate(by)]
+    for ids, part in usage.items():
+        totals[tuple(map(dict.__getitem__, names, ids))].add(part)
     return dict(totals)
 
 

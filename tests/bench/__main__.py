@@ -16,6 +16,7 @@ MODULES = (
     "two_recorders",
     "pages",
     "freshness",
+    "scale",
     "disk",
     "har_import",
     "access_log",

@@ -99,7 +99,7 @@ SOURCES = {
     "dashboard.quotas": {
         "Calls searched for credentials to join": "joining:MAX_CALLS joining:CALLS_AROUND",
         "Readings compared to join credentials": "joining:MAX_COMPARED",
-        "Counts against published and declared limits": "counts:MAX_COUNTED_SERIES",
+        "Counts against published and declared limits": "counts:COUNTED_SERIES.size",
         "Calls measured at once, to tell what each cost": "falls:MAX_CALLS",
         "Calls compared at once, to tell endpoints' counters apart": "shared_counters:MAX_CALLS",
         "A call that holds a concurrency limit": "ledger:LONGEST_CALL_S",
@@ -128,6 +128,9 @@ SOURCES = {
         "Names in a report's filter": "reports.forms:MAX_NAMES",
         "Pages in a list of calls": "pages.calls:MAX_PAGE",
         "Words in a search": "ui.lists:MAX_WORDS",
+        "An API's quotas on one page": "pages.gauges:MOST_QUOTAS",
+        "An API's warnings on one page": "pages.warnings:MOST_WARNINGS",
+        "An API's alerts of one rule": "alerts.rules.finding:MAX_ALERTS",
         "An API's quotas in `/metrics`": "api.metrics:MAX_QUOTAS",
         "An API's clients in `/metrics`": "api.client_metrics:MAX_CLIENTS",
         "A question about room": "api.room:MAX_CALLS api.room:MAX_AHEAD_S",

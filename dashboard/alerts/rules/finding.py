@@ -7,13 +7,16 @@ from functools import cached_property
 from django.db.models import QuerySet
 
 from dashboard.catalog.dimensions import Dimensions
-from dashboard.models import Alert, Api, StoredCall
-from dashboard.quotas.gauge import Gauge, gauges_of
-from dashboard.quotas.thresholds import ApiThresholds, thresholds_of
+from dashboard.models import Alert, Api, Series, StoredCall
+from dashboard.quotas.gauge import Gauge
+from dashboard.quotas.riskiest import gauges_by_id, notable_ids
+from dashboard.quotas.thresholds import ApiThresholds, lowest_near_share, thresholds_of
 
 Key = tuple[str, str]  # a rule and a subject
 IMPORT = "import"
 QUOTA_SUBJECT = "quota "
+MAX_ALERTS = 20  # of one rule on one API. One more stands for all the others
+CONSIDERED = 2 * MAX_ALERTS  # quotas or incidents that have no alert
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -61,10 +64,10 @@ class RuleContext:
 
     @cached_property
     def gauges(self) -> list[Gauge]:
-        active = gauges_of(self.dimensions, self.now, active_only=True)
-        if self._alerted <= {pk for gauge in active for pk in gauge.ids}:
-            return active
-        return gauges_of(self.dimensions, self.now)
+        """Those that may need an alert, and those that have one."""
+        alerted = Series.objects.filter(pk__in=self._alerted).values_list("quota", flat=True)
+        notable = notable_ids(self.api, self.now, lowest_near_share(), CONSIDERED)
+        return gauges_by_id(self.dimensions, {*notable, *filter(None, alerted)}, self.now)
 
     def subject_of(self, gauge: Gauge) -> str:
         """Returns its alerts' subject, which stays when more series turn out to be its own."""

@@ -2,23 +2,17 @@
 
 from collections.abc import Iterator
 
-from django.db.models import Max
-
 from dashboard.alerts.rules.finding import Clear, Finding, Holds, Key, RuleContext
 from dashboard.alerts.rules.quotas import name_of, whose
 from dashboard.core.formatting import number
 from dashboard.core.grains import DAY, HOUR, MINUTE, floor_to
 from dashboard.models import QuotaPeak, Rule
 from dashboard.quotas.gauge import Gauge
-
-COMPARED_S = 7 * DAY
-NEWS_S = HOUR
+from dashboard.quotas.level import LIMITS_COMPARED_S, LOWERED_IS_NEWS_S
 
 
 def about_lowered_limits(context: RuleContext) -> Iterator[tuple[Key, Finding]]:
-    since = floor_to(context.now - COMPARED_S, DAY)
-    days = QuotaPeak.objects.filter(api=context.api, grain=DAY, at__gte=since)
-    highest = dict(days.values_list("series").annotate(Max("high_limit")))
+    since = floor_to(context.now - LIMITS_COMPARED_S, DAY)
     for gauge in context.gauges:
         key, limit = (
             (Rule.LOWERED, context.subject_of(gauge)),
@@ -26,7 +20,7 @@ def about_lowered_limits(context: RuleContext) -> Iterator[tuple[Key, Finding]]:
         )
         if not limit:
             continue
-        if limit < max(highest.get(pk) or 0 for pk in gauge.ids):
+        if gauge.state.was_higher:
             yield key, _lowered(context, gauge, limit, since)
         elif key in context.alerts:
             yield (
@@ -40,7 +34,7 @@ def about_lowered_limits(context: RuleContext) -> Iterator[tuple[Key, Finding]]:
 def _lowered(context: RuleContext, gauge: Gauge, limit: float, since: int) -> Finding:
     """A limit that goes up and down is news only the first time."""
     peaks = QuotaPeak.objects.filter(api=context.api, series__in=gauge.ids, at__gte=since)
-    as_low, old = peaks.filter(low_limit__lte=limit).order_by("at"), context.now - NEWS_S
+    as_low, old = peaks.filter(low_limit__lte=limit).order_by("at"), context.now - LOWERED_IS_NEWS_S
     hour = as_low.filter(grain=HOUR).first()
     first = hour and hour.at > old - HOUR and as_low.filter(grain=MINUTE, at__gte=hour.at).first()
     if not first or first.at <= old:

@@ -5,10 +5,12 @@ from collections.abc import Iterator, Sequence
 
 from django.db.models import Max, Min, Q
 
-from dashboard.alerts.rules.finding import Clear, Finding, Holds, Key, RuleContext
+from dashboard.alerts.rules.finding import CONSIDERED, Clear, Finding, Holds, Key, RuleContext
 from dashboard.core.formatting import count, duration
-from dashboard.models import Alert, Client, Incident, Outcome, Rule
+from dashboard.incidents.open import most_urgent, open_incidents
+from dashboard.models import Alert, Client, Incident, Outcome, RefusalCount, Rule
 from dashboard.quotas.gauge import Gauge, gauge_with
+from dashboard.quotas.riskiest import gauges_by_id
 from dashboard.quotas.spenders import refusals_by
 from dashboard.usage.totals import apply_filters
 
@@ -24,16 +26,37 @@ def about_refusals(context: RuleContext) -> Iterator[tuple[Key, Finding]]:
         for (rule, subject), alert in context.alerts.items()
         if rule == Rule.REFUSED and (incident := incident_of(alert))
     }
-    lately = context.now - context.thresholds.longest_keep_s
-    current = Q(ended_at=None) | Q(holds_until__gte=lately, last_refused_at__gte=lately)
+    incidents = {*alerted, *_current(context)}
+    gauges = gauges_by_id(context.dimensions, {one.quota_id or 0 for one in incidents}, context.now)
     by_subject: dict[str, list[tuple[Incident, Gauge | None]]] = defaultdict(list)
-    for incident in {*alerted, *Incident.objects.filter(current, api=context.api, imported=False)}:
-        gauge = gauge_with(context.gauges, incident.quota_id)
+    for incident in sorted(incidents, key=lambda one: one.pk):
+        gauge = gauge_with(gauges, incident.quota_id)
         limit = (incident.kind, incident.account_id, incident.endpoint_id, incident.quota_name)
         own = context.subject_of(gauge) if gauge else f"limit {' '.join(map(str, limit))}"
         by_subject[alerted.get(incident, own)].append((incident, gauge))
     for subject, found in by_subject.items():
         yield (Rule.REFUSED, subject), _refused(context, subject, found)
+
+
+def _current(context: RuleContext) -> Iterator[Incident]:
+    """Yields the most urgent of those that are open or have only just ended."""
+    api, now = context.api, context.now
+    opened = open_incidents(now, api=api, imported=False)
+    urgent = most_urgent(opened, CONSIDERED)
+    yield from urgent
+    if len(urgent) == CONSIDERED:  # a storm of warnings must not hide what would page
+        yield from most_urgent(opened.filter(Q(long=True) | Q(kind="billing")), CONSIDERED)
+        clients = context.dimensions.clients
+        if ids := [pk for pk in list(clients.rows) if clients[pk].critical]:
+            counts = RefusalCount.objects.filter(api=api, holds_until__gte=now, client__in=ids)
+            yield from most_urgent(opened.filter(pk__in=counts.values("incident")), CONSIDERED)
+        alerted = [alert.incident_id or 0 for alert in context.alerts.values()]
+        quotas = Incident.with_merged.filter(pk__in=alerted).values("quota")
+        yield from Incident.objects.filter(quota__in=quotas, ended_at=None, imported=False)
+    lately = now - context.thresholds.longest_keep_s
+    ended = Incident.objects.filter(api=api, holds_until__gte=lately, last_refused_at__gte=lately)
+    ended = ended.filter(imported=False, ended_at__isnull=False)
+    yield from ended.order_by("-holds_until")[:CONSIDERED]
 
 
 def _refused(

@@ -22,6 +22,7 @@ MIN_READINGS = 3  # buckets, without history
 MIN_ELAPSED = 0.1  # of the window, or of a day if that is shorter, without history
 RECENT_BUCKETS = 6
 RECENT_SHARE = 1 / 120  # of the window, where that is longer: six hours of a month
+FAR_SHARE = 0.5  # of the limit
 
 # Tuned by `python -m tests.bench.backtest --tuning`.
 LEVEL_PRIOR = 0.2  # of the limit: it takes this much use to half believe that today is different
@@ -72,6 +73,11 @@ class Forecast:
     def all_clear(self) -> bool:
         """Whether an open alert may resolve. It takes more than `not warn`, so as not to flap."""
         return self.verdict == "will_last" and self.earliest is None
+
+    def is_far_from(self, limit: float | None) -> bool:
+        """Returns whether even its high line is so low that no quiet spell can matter."""
+        highest = max((point.high for point in self.points), default=0)
+        return not self.warn and highest < FAR_SHARE * (limit or 0)
 
     def runs_out_soon(self, now: float) -> bool:
         return self.runs_out_at is not None and self.runs_out_at - now <= IMMINENT_S

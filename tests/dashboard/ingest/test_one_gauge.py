@@ -93,7 +93,7 @@ def test_a_secondary_limit_still_warns_when_a_poll_reads_nearly_full():
     body = json.dumps({"message": "You have exceeded a secondary rate limit."})
     refused = call(api, status=403, headers={"retry-after": "60"}, body=body)
     record(api, refused, github_poll(api, 4935, T0 + 10))
-    found = warnings_of(gauges(api, T0 + 11), [])
+    found = warnings_of(gauges(api, T0 + 11))
     assert [(warning.tone, warning.gauge.kind) for warning in found] == [("exhausted", "secondary")]
 
 

@@ -7,12 +7,12 @@ from msgspec.structs import replace
 
 from collector.limit import Limit
 from dashboard.api.metrics import snapshot
+from dashboard.catalog.admission import Cap
 from dashboard.catalog.counting import covers
 from dashboard.core.period import make_period
 from dashboard.models import Coverage, SpanFeed
 from dashboard.quotas.history import peak_series, peak_shares
 from dashboard.recording import callers
-from dashboard.recording.admission import Cap
 from tests.support.pages import markup
 from tests.support.recording import (
     T0,

@@ -2,6 +2,7 @@ from datetime import UTC, datetime, timedelta
 from zoneinfo import ZoneInfo
 
 import pytest
+from django.db.models import Q
 from msgspec.structs import replace
 
 from collector.call import Reading
@@ -132,7 +133,7 @@ def test_a_polled_figure_is_carried_forward_by_our_calls():
 
     def daily(after_s):
         gauges(api, T0 + after_s)
-        active = gauges_of(Dimensions(api), T0 + after_s, active_only=True)
+        active = gauges_of(Dimensions(api), T0 + after_s, Q(active_until__gt=T0 + after_s))
         [gauge] = (gauge for gauge in active if gauge.quota == "daily calls")
         return gauge.level.used, gauge.level.limit, gauge.basis, gauge.level.carried
 

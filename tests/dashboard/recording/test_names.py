@@ -3,13 +3,16 @@ import random
 import string
 
 import pytest
+from django.db.models import Q
 
+from dashboard.catalog.admission import Cap
 from dashboard.catalog.dimensions import Dimensions
 from dashboard.catalog.names import NameForm, unmerge
 from dashboard.catalog.routes import RulesForm, edit_routes, read_description
 from dashboard.models import OTHER, Account, Endpoint, Route
 from dashboard.quotas.gauge import gauges_of
-from dashboard.recording.callers import ACCOUNTS, CLIENTS
+from dashboard.recording import callers
+from dashboard.recording.callers import CLIENTS
 from dashboard.recording.endpoints import ENDPOINTS, NEVER_FOUND
 from tests.support.recording import (
     T0,
@@ -59,7 +62,8 @@ def test_junk_paths_do_not_crowd_out_real_ones():
     assert Endpoint.objects.count() <= NEVER_FOUND.size + 3
 
 
-def test_names_past_the_cap_fold_into_other_for_a_day():
+def test_names_past_the_cap_fold_into_other_for_a_day(monkeypatch):
+    monkeypatch.setattr(callers, "ACCOUNTS", accounts := Cap(20, Q()))
     api = add_api("monday")
 
     def operation(n, at):
@@ -67,7 +71,7 @@ def test_names_past_the_cap_fold_into_other_for_a_day():
         return call(api, "/v2", at=at, method="POST", request_body=body, client=f"c{n}", token=n)
 
     record(api, *(operation(n, T0) for n in range(600)))
-    for sort, cap in (("endpoint", ENDPOINTS), ("client", CLIENTS), ("account", ACCOUNTS)):
+    for sort, cap in (("endpoint", ENDPOINTS), ("client", CLIENTS), ("account", accounts)):
         counts = calls_by(api, sort)
         assert (len(counts), counts[OTHER]) == (cap.size + 1, 600 - cap.size)
     assert OTHER not in {str(gauge.account) for gauge in gauges(api, T0)}
@@ -147,5 +151,5 @@ def test_tokens_that_rotate_leave_one_live_gauge():
         api,
         *(call(api, headers=quota_headers(5000, 10, at + 3600), token=at, at=at) for at in times),
     )
-    active = gauges_of(Dimensions(api), times[-1] + 5, active_only=True)
+    active = gauges_of(Dimensions(api), times[-1] + 5, Q(active_until__gt=times[-1] + 5))
     assert [gauge.level.state for gauge in active if gauge.level.is_current] == ["near"]

@@ -1,6 +1,7 @@
 """Gives names their rows, up to a cap, so that no traffic can grow the tables without end."""
 
-from collections.abc import Iterable
+from collections import defaultdict
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -11,8 +12,11 @@ from dashboard.core.grains import DAY, HOUR
 from dashboard.models import OTHER, Api, Name, Series
 
 Row = TypeVar("Row", bound=Name | Series)
+AtRisk = Callable[[], Container[str | None]]  # asked only once a cap is reached
 
 QUERY_NAMES = 500  # looked up at a time
+AT_RISK_SHARE = 0.5  # of a quota
+RESERVE = 0.25  # of a cap's size, past it, for the names that are at risk
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,8 +53,8 @@ class NewNames(dict[str, NewName]):
         return True
 
 
-def known_rows(model: type[Row], api: Api, dimensions: Iterable[str]) -> dict[str, Row]:
-    wanted = list(dimensions)
+def known_rows(model: type[Row], api: Api, names: Iterable[str]) -> dict[str, Row]:
+    wanted = list(names)
     rows: Any = model._default_manager.filter(api=api)
     return {
         row.name: row
@@ -59,8 +63,10 @@ def known_rows(model: type[Row], api: Api, dimensions: Iterable[str]) -> dict[st
     }
 
 
-def admit(model: type[Row], api: Api, new_names: NewNames) -> dict[str, Row]:
-    """The row of each name, made if it is new. Names past their cap are left out."""
+def admit(
+    model: type[Row], api: Api, new_names: NewNames, at_risk: AtRisk = frozenset
+) -> dict[str, Row]:
+    """Returns the row of each name, made if it is new. Names past their cap are left out."""
     manager: Any = model._default_manager
     rows = known_rows(model, api, new_names)
     changed = []
@@ -72,29 +78,34 @@ def admit(model: type[Row], api: Api, new_names: NewNames) -> dict[str, Row]:
             row.last_at = max(row.last_at, seen.last_at)
             changed.append(row)
     save_fields(model, ("first_at", "last_at"), changed)
-    full: set[tuple[Cap, float]] = set()
+    by_hour: dict[tuple[Cap, float], list[str]] = defaultdict(list)
     for name in sorted(new_names.keys() - rows, key=lambda name: (new_names[name].first_at, name)):
-        seen = new_names[name]
-        if (seen.cap, seen.first_at // HOUR) in full:
-            continue
-        active = manager.filter(
-            seen.cap.pool,
-            api=api,
-            last_at__gt=seen.first_at - DAY,
-            first_at__lt=seen.first_at + DAY,
-        )
-        if active.exclude(name=OTHER).count() >= seen.cap.size:
-            full.add((seen.cap, seen.first_at // HOUR))
-            continue
-        rows[name] = manager.create(
-            api=api, name=name, first_at=seen.first_at, last_at=seen.last_at, **seen.fields
-        )
+        by_hour[new_names[name].cap, new_names[name].first_at // HOUR].append(name)
+    for (cap, _), names in by_hour.items():
+        at = new_names[names[0]].first_at
+        active = manager.filter(cap.pool, api=api, last_at__gt=at - DAY, first_at__lt=at + DAY)
+        made = [
+            model(api=api, name=name, first_at=seen.first_at, last_at=seen.last_at, **seen.fields)
+            for name in _fitting(names, cap, active.exclude(name=OTHER).count(), at_risk)
+            for seen in [new_names[name]]
+        ]
+        rows |= {row.name: row for row in manager.bulk_create(made)}
     return rows
 
 
-def admit_or_fold(model: type[Row], api: Api, new_names: NewNames) -> dict[str, Row]:
-    """As `admit`, with "other" standing for the names past their cap."""
-    rows = admit(model, api, new_names)
+def _fitting(names: Sequence[str], cap: Cap, active: int, at_risk: AtRisk) -> Iterator[str]:
+    room = max(0, cap.size - active)
+    yield from names[:room]
+    if len(names) > room:
+        risky, reserve = at_risk(), int(cap.size * (1 + RESERVE)) - active - room
+        yield from [name for name in names[room:] if name in risky][: max(0, reserve)]
+
+
+def admit_or_fold(
+    model: type[Row], api: Api, new_names: NewNames, at_risk: AtRisk = frozenset
+) -> dict[str, Row]:
+    """Returns what `admit` does, with "other" standing for the names past their cap."""
+    rows = admit(model, api, new_names, at_risk)
     if folded := new_names.keys() - rows:
         at = max(new_names[name].last_at for name in folded)
         manager: Any = model._default_manager
