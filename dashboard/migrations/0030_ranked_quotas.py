@@ -116,5 +116,9 @@ class Migration(migrations.Migration):
                 name="series_apart",
             ),
         ),
+        migrations.AddIndex(
+            model_name="refusalcount",
+            index=models.Index(fields=["api", "quota", "minute"], name="refusal_count_quota"),
+        ),
         migrations.RunPython(derive_again, migrations.RunPython.noop),
     ]

@@ -96,4 +96,7 @@ class RefusalCount(models.Model):
                 name="refusal_count_key",
             )
         ]
-        indexes = [models.Index(fields=["api", "holds_until"], name="refusal_count_holds")]
+        indexes = [
+            models.Index(fields=["api", "holds_until"], name="refusal_count_holds"),
+            models.Index(fields=["api", "quota", "minute"], name="refusal_count_quota"),
+        ]

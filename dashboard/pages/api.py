@@ -38,6 +38,7 @@ def api_page(request: HttpRequest, slug: str) -> HttpResponse:
             endpoint = dimensions.endpoints[gauge.endpoint.pk]
             counted_peaks[endpoint] = max(share, counted_peaks.get(endpoint, 0))
     breakdown = breakdown_of(dimensions, period)
+    by_account = breakdown_of(dimensions, period, by=["account"])
     incidents = open_incidents(now, api=api)
     context = {
         **traffic(dimensions, shown, now, breakdown),
@@ -49,7 +50,7 @@ def api_page(request: HttpRequest, slug: str) -> HttpResponse:
         "spend": spend_section(request, api, period),
         "endpoints": usage_table(request, breakdown, "endpoint", peaks=counted_peaks),
         "clients": usage_table(request, breakdown, "client"),
-        "accounts": usage_table(request, breakdown, "account", joined=joined_counts(dimensions)),
+        "accounts": usage_table(request, by_account, "account", joined=joined_counts(dimensions)),
         "errors": errors_by_code(request, dimensions, period, None),
         "spans": span_notes(api, period.start),
         "polls": summaries(api),

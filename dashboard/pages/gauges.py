@@ -14,7 +14,7 @@ from dashboard.usage.totals import Filters
 
 CARDS = 8
 QUOTAS_A_PAGE = 10
-MOST_QUOTAS = 500  # that a page reads. An account's or an endpoint's page has the others
+MOST_QUOTAS = 200  # that a page reads. An account's or an endpoint's page has the others
 
 
 def gauge_lists(

@@ -1,9 +1,9 @@
 """Tables of usage by endpoint, client or account, and lists of calls."""
 
 from collections import Counter
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from django.http import HttpRequest
 
@@ -18,7 +18,17 @@ from dashboard.usage.totals import Filters, Totals, apply_filters, regrouped, us
 
 ERRORS_A_PAGE = 10
 
-Breakdown = Mapping[tuple[Any, ...], Totals]  # by a name of each of SORTS
+CALLERS = ("endpoint", "client")
+
+
+class Breakdown(NamedTuple):
+    """Usage by a name of each of some dimensions."""
+
+    by: Sequence[str]
+    usage: Mapping[tuple[Any, ...], Totals]
+
+    def of(self, *dimensions: str) -> dict[tuple[Any, ...], Totals]:
+        return regrouped(self.usage, self.by, dimensions)
 
 
 @dataclass(frozen=True, slots=True)
@@ -48,16 +58,19 @@ class UsageTable:
 
 
 def breakdown_of(
-    dimensions: Dimensions, period: Period, filters: Filters | None = None
+    dimensions: Dimensions,
+    period: Period,
+    filters: Filters | None = None,
+    by: Sequence[str] = CALLERS,
 ) -> Breakdown:
-    """One reading of the rollups, for a page's totals and all its tables."""
-    breakdown = usage_by(dimensions, period.start, period.end, DIMENSIONS, filters)
+    """Returns one reading of the rollups, for a page's totals and its tables."""
+    usage = usage_by(dimensions, period.start, period.end, by, filters)
     emptying = apply_filters(emptying_refusals(dimensions.api, period.start, period.end), filters)
-    for ids in emptying.values_list(*DIMENSIONS).distinct():
-        caller = tuple(dimensions.of(one)[pk] for one, pk in zip(DIMENSIONS, ids, strict=True))
-        if caller in breakdown and breakdown[caller].refused:
-            breakdown[caller].add(Totals(peak=1))
-    return breakdown
+    for ids in emptying.values_list(*by).distinct():
+        caller = tuple(dimensions.of(one)[pk] for one, pk in zip(by, ids, strict=True))
+        if caller in usage and usage[caller].refused:
+            usage[caller].add(Totals(peak=1))
+    return Breakdown(by, usage)
 
 
 def usage_table(
@@ -68,7 +81,7 @@ def usage_table(
     joined: Mapping[int, int] | None = None,
 ) -> UsageTable:
     """`peaks` adds what was counted to what the readings of each name's calls said."""
-    usage = regrouped(breakdown, DIMENSIONS, [dimension])
+    usage = breakdown.of(dimension)
     everything = sum(totals.calls for totals in usage.values())
     rows = []
     for (name,), totals in usage.items():

@@ -2,13 +2,13 @@
 
 from typing import Any
 
-from dashboard.catalog.dimensions import DIMENSIONS, Dimensions
+from dashboard.catalog.dimensions import Dimensions
 from dashboard.pages.tables import Breakdown
 from dashboard.quotas.thresholds import thresholds_of
 from dashboard.usage.charts import traffic_chart
 from dashboard.usage.coverage import gaps_between
 from dashboard.usage.ranges import Range
-from dashboard.usage.totals import Filters, Totals, regrouped, usage_series
+from dashboard.usage.totals import Filters, Totals, usage_series
 
 
 def traffic(
@@ -20,7 +20,7 @@ def traffic(
 ) -> dict[str, Any]:
     api, period = dimensions.api, shown.period
     gaps = gaps_between(api, period.start, period.end, now)
-    totals = regrouped(breakdown, DIMENSIONS, ()).get((), Totals())
+    totals = breakdown.of().get((), Totals())
     uncovered_s = sum(end - start for start, end in gaps)
     return {
         "api": api,

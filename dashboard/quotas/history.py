@@ -57,6 +57,7 @@ def peaks_by_bar(api: Api, gauges: Collection[Gauge], period: Period) -> dict[Ga
             if bar.used is not None and bar.high_limit is None:  # we counted it
                 bar.low_limit = bar.high_limit = gauge.state.size
     refusals = _refusals(api, period.start, period.end)
+    refusals = refusals.filter(quota__in=by_id) if len(by_id) <= FEW_SERIES else refusals
     buckets = refusals.values_list("quota", F("minute") - F("minute") % grain, "kind")
     for pk, at, kind, calls in buckets.annotate(Sum("refusals")):
         if gauge := by_id.get(pk):
@@ -81,7 +82,8 @@ def refusals_of(gauge: Gauge, start: float, end: float) -> QuerySet[RefusalCount
 def emptying_refusals(api: Api, start: float, end: float) -> QuerySet[RefusalCount]:
     """Returns the refusals that prove a quota of known size used in full, with no reading."""
     refusals = _refusals(api, start, end).filter(last_at__gte=start, first_at__lt=end)
-    unread = refusals.filter(kind__in=KINDS_THAT_COUNT_CALLS, series__basis=Series.Basis.REFUSED)
+    series = Series.objects.filter(api=api, basis=Series.Basis.REFUSED)
+    unread = refusals.filter(kind__in=KINDS_THAT_COUNT_CALLS, series__in=series)
     return unread.exclude(quota=F("series__quota")).exclude(quota=None)
 
 

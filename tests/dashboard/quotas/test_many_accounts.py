@@ -21,7 +21,7 @@ pytestmark = pytest.mark.django_db
 
 
 def read(api, customer, remaining, at, status=200):
-    headers = quota_headers(100, remaining, int(at) + HOUR - customer % 50 * 9)
+    headers = quota_headers(100, remaining, int(at) + 3 * HOUR - customer % 50 * 9)
     return call(api, "/items", status, headers, at=at, token=customer)
 
 
