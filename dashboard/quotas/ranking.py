@@ -26,18 +26,20 @@ def ranking(state: QuotaState, now: float, *, may_share: bool) -> dict[str, floa
     read_until = reading.current_until if reading else 0
     counted_until = max([count.last_at + IN_USE_S, *(at for at, _ in count.spent)]) if count else 0
     changes = (state.doubted_until, read_until, count.stands_in_from if count else 0, state.last_at)
-    times = {now, *(at for at in changes if at > now)}
+    levels = [
+        level_at(state, at, collecting=True) for at in {max(now, at) for at in (now, *changes)}
+    ]
     peaks_until = max(state.peaks) + state.look_back_s + MINUTE if state.peaks else 0
     refused_until = max(refusal.holds_until, refusal.at + RECENT_S) if refusal else 0
     return {
-        "tightness": max(tightness(level_at(state, at, collecting=True)) for at in times),
+        "tightness": max(map(tightness, levels)),
         "tight_until": max(read_until, counted_until, refusal.holds_until if refusal else 0),
         "peak": EXHAUSTED if refusal else min(RUNS_OUT, max(state.peaks.values(), default=0)),
         "peak_until": max(peaks_until, refused_until),
         "flagged_until": max(
             reading.read_at + LOWERED_IS_NEWS_S if reading and state.was_higher else 0,
             count.partial_until if count else 0,
-            counted_until if may_share else 0,
+            counted_until if may_share or any(level.left_out for level in levels) else 0,
         ),
     }
 

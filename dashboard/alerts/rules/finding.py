@@ -8,6 +8,7 @@ from django.db.models import QuerySet
 
 from dashboard.catalog.dimensions import Dimensions
 from dashboard.models import Alert, Api, Series, StoredCall
+from dashboard.quotas.forecast.projection import IMMINENT_USED
 from dashboard.quotas.gauge import Gauge
 from dashboard.quotas.riskiest import gauges_by_id, notable_ids
 from dashboard.quotas.thresholds import ApiThresholds, lowest_near_share, thresholds_of
@@ -66,7 +67,8 @@ class RuleContext:
     def gauges(self) -> list[Gauge]:
         """Those that may need an alert, and those that have one."""
         alerted = Series.objects.filter(pk__in=self._alerted).values_list("quota", flat=True)
-        notable = notable_ids(self.api, self.now, lowest_near_share(), CONSIDERED)
+        share = min(IMMINENT_USED, lowest_near_share())  # a runaway is told of before it is near
+        notable = notable_ids(self.api, self.now, share, CONSIDERED)
         return gauges_by_id(self.dimensions, {*notable, *filter(None, alerted)}, self.now)
 
     def subject_of(self, gauge: Gauge) -> str:

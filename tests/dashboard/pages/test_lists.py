@@ -78,7 +78,9 @@ def test_the_overview_counts_what_the_apis_page_does(admin_client):
         with pytest.MonkeyPatch.context() as patch:
             patch.setattr("time.time", lambda minute=minute: T0 + 30 + minute * 60)
             (row,) = admin_client.get("/").context["rows"]
-            assert row.totals.calls == admin_client.get("/apis/api").context["totals"].calls
+            assert (
+                row.traffic["totals"].calls == admin_client.get("/apis/api").context["totals"].calls
+            )
 
 
 def test_a_bar_of_a_quota_leads_to_the_calls_that_spent_it(admin_client):
