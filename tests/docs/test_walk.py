@@ -11,6 +11,7 @@ import shlex
 import shutil
 import subprocess
 import sys
+import tomllib
 from contextlib import ExitStack
 
 import pytest
@@ -50,7 +51,12 @@ NOT_RUN = {
     ("docs/contributing", "make test"): "it would run this test",
 }
 LISTED = {block(*where) for where in ELSEWHERE | NOT_RUN}
-RUNNERS = {"sh": "{}", "python": "python -c {}", "js": "node --input-type=module -e {}"}
+RUNNERS = {
+    "sh": "{}",
+    "python": "python -c {}",
+    "js": "node --input-type=module -e {}",
+    "toml": "printf %s {} > block.toml\nquotamark config apply block.toml",
+}
 
 TRACED = """
 import requests
@@ -192,13 +198,27 @@ def look_at_them(reader):
     assert "<h2>Capacity</h2>" in (reader.folder / "capacity.html").read_text("utf-8")
 
 
+def share_the_cost(reader):
+    reader.open("docs/teams")
+    by_team = json.loads(reader.shell("quotamark report --format json --by team"))
+    assert {row["team"]: row["calls"] for row in by_team}["payments"] == 1
+    assert "payments" in (reader.folder / "payments.html").read_text("utf-8")
+
+    reader.shell("quotamark api add openai")
+    reader.open("docs/spend")
+    exported = tomllib.loads(reader.shell("quotamark config export"))
+    assert exported["prices"]["claude-sonnet-4-5"]["output"] == 13.5
+    budgets = exported["apis"]["openai"]["limits"].values()
+    assert {budget["window"] for budget in budgets} == {"month", "day"}
+
+
 def administer(reader):
     reader.open("docs/configuration")
     assert 'plan = "enterprise"' in (reader.folder / "quotamark.toml").read_text("utf-8")
     reader.open("docs/security")
     assert "on-call\tresponder" in reader.output("docs/security", "user list")
 
-    reader.open("docs/deployment", before="--collector")
+    reader.open("docs/deployment", before="berlin")
     collect_elsewhere(reader)
     reader.read("docs/deployment", before="--from-env")
     reader.shell("set -a; . ./.env")
@@ -214,7 +234,7 @@ def administer(reader):
 
 def collect_elsewhere(reader):
     """The block's last line runs until it is stopped, and on another machine."""
-    both = block("docs/deployment", "--collector")
+    both = block("docs/deployment", "berlin")
     reader.unread.remove(both)
     here, there = reader.localized(both.code).splitlines()
     _, command, *options = shlex.split(there, comments=True)
@@ -227,6 +247,7 @@ def collect_elsewhere(reader):
 def test_the_manual_works_as_written(reader):
     send_calls(reader)
     look_at_them(reader)
+    share_the_cost(reader)
     administer(reader)
     assert reader.unread == [], "walk these blocks, or list them with a reason"
 
