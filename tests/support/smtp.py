@@ -40,11 +40,11 @@ class Mailbox:
 
 
 @contextmanager
-def smtp_server(**options):
-    """Gives a Mailbox. The options are aiosmtpd's."""
+def smtp_server():
+    """Gives a Mailbox."""
     mailbox = Mailbox(free_port())
     controller = Controller(
-        mailbox, "127.0.0.1", mailbox.port, ready_timeout=60, server_hostname="mail.test", **options
+        mailbox, "127.0.0.1", mailbox.port, ready_timeout=60, server_hostname="mail.test"
     )
     controller.start()
     try:

@@ -1,11 +1,9 @@
-import ssl
-
 import pytest
-import trustme
-from aiosmtpd.smtp import AuthResult
 
 from dashboard.alerts.mail import MailError, send_mail
 from dashboard.core.secrets import seal
+from dashboard.models import Channel
+from tests.support.exim import EXIM_PASSWORD, exim
 from tests.support.smtp import smtp_server
 
 pytestmark = pytest.mark.django_db
@@ -35,28 +33,29 @@ def test_a_subject_stays_one_header(subject):
     assert "Bcc" in mailbox.messages[0]["subject"]
 
 
-@pytest.mark.filterwarnings("ignore:Session.login_data")
 @pytest.mark.parametrize(
-    ("security", "option"), [("starttls", "tls_context"), ("tls", "ssl_context")]
+    ("security", "mechanism"), [("starttls", "PLAIN"), ("tls", "LOGIN"), ("tls", "CRAM-MD5")]
 )
-def test_it_signs_in_only_to_a_server_that_it_trusts(security, option, tmp_path, monkeypatch):
-    authority, context = trustme.CA(), ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
-    authority.issue_cert("127.0.0.1").configure_cert(context)
-
-    def check(server, session, envelope, mechanism, login):
-        return AuthResult(success=login.password == b"p@ss:word", handled=False)
-
-    with smtp_server(authenticator=check, auth_require_tls=False, **{option: context}) as mailbox:
-        channel = mailbox.channel(security=security, username="me", secret=seal("p@ss:word"))
+def test_it_signs_in_only_to_a_server_that_it_trusts(security, mechanism, tmp_path, monkeypatch):
+    with exim(tmp_path, security, mechanism) as server:
+        channel = Channel(
+            host="127.0.0.1", port=server.port, security=security, sender="q@example.test"
+        )
         with pytest.raises(MailError, match="certificate verify failed"):
             send_mail(channel, TO, "s", "t")
-        authority.cert_pem.write_to_path(tmp_path / "ca.pem")
-        monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "ca.pem"))
-        send_mail(channel, TO, "s", "t")
-        channel.secret = seal("wrong")
+        monkeypatch.setenv("SSL_CERT_FILE", str(server.authority))
+        with pytest.raises(MailError, match="550 Sign in first"):
+            send_mail(channel, TO, "s", "t")
+        channel.username, channel.secret = "me", seal("wrong")
         with pytest.raises(MailError, match="did not accept the user name and password"):
             send_mail(channel, TO, "s", "t")
-    assert len(mailbox.messages) == 1
+        channel.secret = seal(EXIM_PASSWORD)
+        send_mail(channel, TO, "Größe", "Ünï\n.\nend", [("a.bin", b"\0\xff", "application/zip")])
+        (message,) = server.messages()
+    assert "with esmtpsa" in message["received"]  # over TLS, and signed in
+    assert message["subject"] == "Größe"
+    assert message.get_body().get_content().splitlines() == ["Ünï", ".", "end"]
+    assert [part.get_content() for part in message.iter_attachments()] == [b"\0\xff"]
 
 
 def test_each_failure_names_its_cause():
