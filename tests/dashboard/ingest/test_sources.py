@@ -228,6 +228,20 @@ def test_real_sdks_are_seen(world):
     assert (9, 8, "ok", "unknown (spans)") in [row[1:] for row in world.gauges()[found]]
 
 
+@pytest.mark.parametrize("encoding", ["json", "protobuf"])
+def test_nodes_exporter_reports_a_refusal_and_its_quota(world, encoding):
+    headers = ["X-RateLimit-Limit: 9", "X-RateLimit-Remaining: 0", "Retry-After: 600"]
+    api = world.stack.enter_context(ScriptedServer(response("429 Too Many Requests", headers)))
+    world.watch(**{encoding: (api.url, "generic")})
+    protocol = f"OTEL_EXPORTER_OTLP_TRACES_PROTOCOL=http/{encoding}"
+    url = f"{api.url}/orders/1234?token={SECRET}"
+    world.run(["env", protocol, node(packages=True), PROGRAMS / "otel.mjs", url], "traced")
+    usage = world.usage({encoding: 2}, "endpoint,client")
+    assert usage[encoding] == [("GET /orders/{id}", "traced", 2, 2, 0)]
+    assert [row[1:4] for row in world.gauges()[encoding]] == [(9, 0, "exhausted")]
+    assert world.installation.files_holding(SECRET) == []
+
+
 def test_a_program_with_a_hook_on_one_session_and_spans_on_all_counts_each_call_once(world):
     api = world.stack.enter_context(ScriptedServer())
     world.watch(mixed=(api.url, "generic"))

@@ -1,11 +1,14 @@
 // One call by fetch and one by http, traced as docs/sources.md says.
 import { createRequire } from "node:module";
-import { OTLPTraceExporter } from "@opentelemetry/exporter-trace-otlp-http";
 import { HttpInstrumentation } from "@opentelemetry/instrumentation-http";
 import { UndiciInstrumentation } from "@opentelemetry/instrumentation-undici";
 import { detectResources, envDetector } from "@opentelemetry/resources";
 import { BatchSpanProcessor, NodeTracerProvider } from "@opentelemetry/sdk-trace-node";
 
+const isProtobuf = process.env.OTEL_EXPORTER_OTLP_TRACES_PROTOCOL === "http/protobuf";
+const { OTLPTraceExporter } = await import(
+  `@opentelemetry/exporter-trace-otlp-${isProtobuf ? "proto" : "http"}`
+);
 const provider = new NodeTracerProvider({
   resource: detectResources({ detectors: [envDetector] }),
   spanProcessors: [new BatchSpanProcessor(new OTLPTraceExporter())],
