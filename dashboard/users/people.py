@@ -100,16 +100,20 @@ def describe_access(user: User) -> str:
     return "Password" if can_sign_in(user) else "No password yet"
 
 
+def is_last_admin(user: User) -> bool:
+    """Returns whether someone is an admin, and no other admin can sign in.
+
+    It locks the admins for the transaction, or two could each demote the other at once.
+    """
+    active = User.objects.filter(is_superuser=True, is_active=True)
+    admins = list(active.select_for_update().order_by("pk"))
+    return user in admins and not any(can_sign_in(one) for one in admins if one != user)
+
+
 @contextmanager
 def _keeping_an_admin(user: User) -> Iterator[None]:
     with transaction.atomic():
-        # Locked, or two admins could each demote the other at once.
-        admins = list(
-            User.objects.select_for_update()
-            .filter(is_superuser=True, is_active=True)
-            .order_by("pk")
-        )
-        if user in admins and not any(can_sign_in(one) for one in admins if one != user):
+        if is_last_admin(user):
             raise PersonError(f"{user} is the last admin who can sign in. Make another one first.")
         yield
 

@@ -16,7 +16,13 @@ from dashboard.models import Identity, Role, SignOn
 from dashboard.ui.fields import SecretInput
 from dashboard.users import provider
 from dashboard.users.audit import log_change
-from dashboard.users.people import PersonError, add_person, end_sessions, uses_sign_on
+from dashboard.users.people import (
+    PersonError,
+    add_person,
+    end_sessions,
+    is_last_admin,
+    uses_sign_on,
+)
 
 _TENANT_ID = re.compile(r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 _USER_NAME = re.compile(r"[\w.@+-]{1,150}", re.ASCII)
@@ -29,6 +35,9 @@ def admit(sign_on: SignOn, claims: provider.Claims) -> User:
     identity = provider.identity_in(claims, sign_on.issuer)
     with transaction.atomic():
         known = Identity.objects.filter(issuer=identity.issuer, subject=identity.subject).first()
+        is_demoted = sign_on.admits(identity) and sign_on.group_role(identity) != Role.ADMIN
+        if known and is_demoted and is_last_admin(known.user):
+            identity.groups = known.groups  # until they sign in while there is another admin
         if known or sign_on.admits(identity):
             # This is saved before a refusal too, which so ends the person's other sessions.
             identity.pk = known.pk if known else None
