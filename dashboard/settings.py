@@ -61,13 +61,14 @@ INSTALLED_APPS = [
 MIDDLEWARE = [
     "django.middleware.security.SecurityMiddleware",
     "whitenoise.middleware.WhiteNoiseMiddleware",
+    "dashboard.ui.submissions.SubmitOnceMiddleware",  # above all that set cookies
     "django.contrib.sessions.middleware.SessionMiddleware",
     "django.middleware.common.CommonMiddleware",
     "django.middleware.csrf.CsrfViewMiddleware",
     "django.contrib.auth.middleware.AuthenticationMiddleware",
+    "django.contrib.messages.middleware.MessageMiddleware",
     "dashboard.users.roles.RolesMiddleware",
     "dashboard.users.audit.AuditMiddleware",
-    "django.contrib.messages.middleware.MessageMiddleware",
     "django.middleware.clickjacking.XFrameOptionsMiddleware",
     "django_htmx.middleware.HtmxMiddleware",
     "dashboard.ui.middleware.ViewerMiddleware",
@@ -96,6 +97,7 @@ STATIC_URL = "/static/"
 STATICFILES_DIRS = [("plotly", str(files("plotly") / "package_data"))]
 WHITENOISE_USE_FINDERS = True  # so that an installation needs no `collectstatic`
 
+CSRF_FAILURE_VIEW = "dashboard.users.sign_in.stale_form"
 LOGIN_URL = "sign-in"
 LOGIN_REDIRECT_URL = "overview"
 LOGOUT_REDIRECT_URL = "sign-in"
@@ -124,7 +126,7 @@ AXES_VERBOSE = False
 # programs', and the proxy does not pass cookies that have it on to an API.
 SESSION_COOKIE_NAME = "quotamark_demo_session" if DEMO else "quotamark_session"
 CSRF_COOKIE_NAME = "quotamark_csrf"
-MESSAGE_STORAGE = "django.contrib.messages.storage.session.SessionStorage"
+MESSAGE_STORAGE = "dashboard.ui.submissions.MessageStorage"
 
 FILE_UPLOAD_HANDLERS = ["django.core.files.uploadhandler.TemporaryFileUploadHandler"]
 

@@ -2,7 +2,7 @@ import gc
 import os
 import shutil
 import time
-from contextlib import ExitStack
+from contextlib import ExitStack, nullcontext
 
 import pytest
 from django.core.signals import request_started
@@ -46,7 +46,11 @@ def pytest_collection_finish():
 @pytest.fixture
 def new_installation(tmp_path):
     """The real commands and processes, with no data folder yet."""
-    with Installation(tmp_path) as made:
+    on_postgresql = os.environ.get("_QUOTAMARK_TEST_DATABASE_URL")
+    with (
+        new_database() if on_postgresql else nullcontext("") as url,
+        Installation(tmp_path, url) as made,
+    ):
         yield made
 
 

@@ -8,13 +8,14 @@ from urllib.parse import urlsplit
 
 from django import forms
 from django.core.validators import validate_email
+from django.urls import reverse
 
 from dashboard.alerts.delivering import try_again
 from dashboard.alerts.senders import apprise_for
 from dashboard.catalog.teams import NO_TEAM, find_team, team_names
 from dashboard.core.secrets import seal, variable_of
 from dashboard.installation import installation_key, public_url
-from dashboard.models import Api, Channel, Installation
+from dashboard.models import Api, Channel, Installation, SignOn
 from dashboard.models.alerts import MAX_TYPED_CHARS
 from dashboard.ui.fields import LowerChoiceField, SecretInput, clean_web_url
 from dashboard.users.audit import log_change
@@ -75,18 +76,26 @@ class PublicUrlForm(forms.Form):
         if parts.path.strip("/") or parts.query or parts.fragment or parts.username:
             raise forms.ValidationError(f"Give it with no path, like {example}.")
         url = f"{parts.scheme}://{parts.netloc.lower()}"
-        # Only the pages give the URL in use. Whoever runs a command can also undo a mistake.
-        if url != self.initial.get("public_url", url) and admins_need_sign_on():
+        if url != self._url_in_use() and admins_need_sign_on():
             raise forms.ValidationError(
                 "Single sign-on sends people back to this URL, so a mistake would lock every admin"
                 " out. First invite an admin under People, and have them choose a password."
             )
         return url
 
-    def save_public_url(self) -> None:
+    def _url_in_use(self) -> str:
+        return str(self.initial.get("public_url") or public_url())
+
+    def save_public_url(self) -> list[str]:
+        """Saves the URL, and returns a warning if single sign-on's provider must be told of it."""
+        before = self._url_in_use()
         installation_key()  # makes the row
         with log_change(Installation(pk=1)):
             Installation.objects.update(public_url=self.cleaned_data["public_url"])
+        if public_url() == before or not SignOn.objects.exists():
+            return []
+        redirect_url = public_url() + reverse("sign-on-done")
+        return [f"Single sign-on now returns to {redirect_url}. Register it with the provider."]
 
 
 class ChannelForm(PublicUrlForm, forms.ModelForm):  # type: ignore[type-arg]

@@ -11,7 +11,7 @@ from dashboard.models import Alert, Api, Rule, Silence, Thresholds
 from dashboard.models.alerts import NOT_A_PERCENTAGE
 from dashboard.quotas.gauge import gauges_of
 from dashboard.quotas.thresholds import DEFAULTS
-from dashboard.ui.fields import AmountField, CountField
+from dashboard.ui.fields import AmountField, CountField, ReplacingForm
 from dashboard.users.audit import log_change
 
 SILENCE_HOURS = {1: "1 hour", 4: "4 hours", 12: "12 hours", 24: "1 day", 168: "1 week"}
@@ -38,7 +38,7 @@ def quota_names(api: Api, now: float) -> set[str]:
     }
 
 
-class ThresholdsForm(forms.ModelForm):  # type: ignore[type-arg]
+class ThresholdsForm(ReplacingForm):
     """Sets the thresholds of an API or a quota, in place of any that it has."""
 
     class Meta:
@@ -64,12 +64,16 @@ class ThresholdsForm(forms.ModelForm):  # type: ignore[type-arg]
             raise forms.ValidationError("Change at least one value.")
         if data.get("quota") and data.get("error_percent") is not None:
             self.add_error("error_percent", "Errors belong to the API. Leave the quota empty.")
+        if not self.errors:
+            same = Thresholds.objects.filter(api=self.instance.api_id, quota__iexact=data["quota"])
+            self.instance.pk = same.values_list("pk", flat=True).first()
         return data
+
+    def describe_stored(self) -> str:
+        return f"There is already a set of thresholds for {self.instance.quota or 'the whole API'}."
 
     def save(self, commit: bool = True) -> Thresholds:
         row: Thresholds = self.instance
-        same = row.api.thresholds.filter(quota__iexact=row.quota)
-        row.pk = same.values_list("pk", flat=True).first()
         with log_change(row):
             super().save(commit)
         return row

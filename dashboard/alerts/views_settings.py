@@ -7,7 +7,6 @@ from django.forms.models import model_to_dict
 from django.http import Http404, HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404, redirect, render
 from django.urls import reverse
-from django.utils.http import url_has_allowed_host_and_scheme
 from django.views.decorators.http import require_http_methods, require_POST
 
 from dashboard.alerts.channel_form import ChannelForm, PublicUrlForm
@@ -15,7 +14,8 @@ from dashboard.alerts.composing import sample_message
 from dashboard.alerts.delivering import send_test
 from dashboard.alerts.forms import ThresholdsForm, quota_names
 from dashboard.installation import public_url, site_url
-from dashboard.models import Api, Channel, Role, SavedReport, SignOn, Thresholds
+from dashboard.models import Api, Channel, Role, SavedReport, Thresholds
+from dashboard.ui.responses import local_path, show_secret
 from dashboard.users.audit import log_change
 from dashboard.users.roles import requires
 
@@ -38,17 +38,15 @@ def edit_channel(request: HttpRequest, pk: int) -> HttpResponse:
 
 def _channel_page(request: HttpRequest, channel: Channel) -> HttpResponse:
     form = ChannelForm(request.POST or None, channel, {"public_url": site_url(request)})
-    made_secret = None
     if form.is_valid():
         form.save(time.time())
         messages.success(request, f"{channel.name} is saved. Send a test to be sure of it.")
-        if not form.made_secret:
-            back = request.GET.get("next", "")
-            ours = back.startswith("/") and url_has_allowed_host_and_scheme(back, None)
-            return redirect(back) if ours else redirect("channel", channel.pk)
-        form, made_secret = ChannelForm(None, channel), form.made_secret
+        if form.made_secret:
+            show_secret(request, "signing secret", form.made_secret)
+        page = reverse("channel", args=[channel.pk])
+        return redirect(local_path(request.GET.get("next", ""), page))
     log = channel.deliveries.order_by("-pk")[:DELIVERIES_SHOWN] if channel.pk else []
-    context = {"channel": channel, "form": form, "made_secret": made_secret, "deliveries": log}
+    context = {"channel": channel, "form": form, "deliveries": log}
     return render(request, "alerts/channel.html", context)
 
 
@@ -76,17 +74,13 @@ def remove_channel(request: HttpRequest, pk: int) -> HttpResponse:
 @requires(Role.ADMIN)
 @require_http_methods(["GET", "POST"])
 def edit_public_url(request: HttpRequest) -> HttpResponse:
-    initial = {"public_url": site_url(request)}
-    form = PublicUrlForm(request.POST or None, initial=initial)
+    form = PublicUrlForm(request.POST or None, initial={"public_url": site_url(request)})
     if not form.is_valid():
         return render(request, "alerts/public_url.html", {"form": form})
-    form.save_public_url()
+    warnings = form.save_public_url()
     messages.success(request, f"Links in messages lead to {public_url()}.")
-    if public_url() != initial["public_url"] and SignOn.objects.exists():
-        redirect_url = public_url() + reverse("sign-on-done")
-        messages.warning(
-            request, f"Single sign-on now returns to {redirect_url}. Register it with the provider."
-        )
+    for warning in warnings:
+        messages.warning(request, warning)
     return redirect(f"{reverse('settings')}#channels")
 
 
@@ -99,7 +93,7 @@ def edit_thresholds(request: HttpRequest, slug: str) -> HttpResponse:
     initial = {name: f"{v:g}" if isinstance(v, float) else v for name, v in values.items()}
     form = ThresholdsForm(request.POST or None, api, initial)
     names = quota_names(api, time.time())
-    if not form.is_valid():
+    if not form.may_save(shown=stored):
         context = {"api": api, "form": form, "quota_names": sorted(names)}
         return render(request, "alerts/thresholds.html", context)
     quota = form.save().quota

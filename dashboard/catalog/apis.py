@@ -10,6 +10,7 @@ from collector.finding import split_origin
 from collector.hook.quotamark_hook.describing.urls import scrub_url
 from collector.providers import GENERAL, PROVIDERS, Provider, find_provider
 from collector.reading.paths import hide_base_keys
+from dashboard.catalog.dirty import mark_dirty
 from dashboard.catalog.discovery import RESERVED_SLUGS
 from dashboard.catalog.routes import regroup
 from dashboard.core.secrets import seal
@@ -151,6 +152,7 @@ class ApiForm(forms.ModelForm):  # type: ignore[type-arg]
         with log_change(api):
             api.save(update_fields=fields if api.pk else None)
         regroup(api)  # a rule may have been typed with the new base path
+        mark_dirty(api)
         return api
 
     def save(self, commit: bool = True) -> Api:

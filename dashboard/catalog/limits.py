@@ -13,12 +13,20 @@ from collector.limit import DAY_S, MONTH_S, Limit
 from collector.routes import METHODS, spell_parameters, split_path
 from dashboard.catalog.counting import counts_row, covered_paths, covers
 from dashboard.catalog.dimensions import Dimensions
+from dashboard.catalog.dirty import mark_dirty
 from dashboard.catalog.routes import MATCHES_NOTHING, Namer, bases_of, edit_routes, without_base
 from dashboard.catalog.teams import find_team
 from dashboard.core.formatting import UNITS_S, describe_window
 from dashboard.core.grains import MINUTE, QUARTER
 from dashboard.models import OTHER, Api, DeclaredLimit, Route
-from dashboard.ui.fields import AmountField, CountField, find_zone, parse_length, ungrouped
+from dashboard.ui.fields import (
+    AmountField,
+    CountField,
+    ReplacingForm,
+    find_zone,
+    parse_length,
+    ungrouped,
+)
 from dashboard.users.audit import log_change
 
 _NAMED_TIMES = {"midnight": "00:00", "24:00": "00:00", "noon": "12:00"}
@@ -134,7 +142,7 @@ class _DayField(forms.IntegerField):
         return super().to_python(re.sub(r"(?<=\d)(?:st|nd|rd|th)$", "", text))
 
 
-class LimitForm(forms.ModelForm):  # type: ignore[type-arg]
+class LimitForm(ReplacingForm):
     """Declares a limit, or replaces the one that has its name."""
 
     size = forms.CharField(
@@ -294,9 +302,16 @@ class LimitForm(forms.ModelForm):  # type: ignore[type-arg]
         if any(limit.quota.lower() == data["quota"].lower() for limit in self.api.provider.limits):
             self.add_error("quota", "That is a published limit. Give the budget another name.")
 
+    def describe_stored(self) -> str:
+        return (
+            f"There is already a limit named “{self.instance.quota}”. To count against both, give"
+            " the new one another name."
+        )
+
     def save(self, commit: bool = True) -> DeclaredLimit:
         with log_change(self.instance):
             limit: DeclaredLimit = super().save()
+        mark_dirty(self.api)
         return limit
 
     def _default_name(self, endpoints: str) -> str:
@@ -322,3 +337,4 @@ def _respell(path: str) -> str:
 def remove_limit(limit: DeclaredLimit) -> None:
     with log_change(limit):
         limit.delete()
+    mark_dirty(limit.api)

@@ -5,6 +5,7 @@ from typing import Any
 from django import forms
 
 from dashboard.catalog.dimensions import Dimension
+from dashboard.catalog.dirty import mark_dirty
 from dashboard.models import OTHER, Account, Client, Endpoint, Name
 from dashboard.users.audit import log_change
 
@@ -54,9 +55,7 @@ class NameForm(forms.ModelForm):  # type: ignore[type-arg]
         if target := self.cleaned_data["merge_into"]:
             name.merged_into_id = target
             fields.append("merged_into")
-        if commit:
-            with log_change(name):
-                name.save(update_fields=fields)
+        _store(name, fields)
         return name
 
 
@@ -67,5 +66,11 @@ def unmerge(name: Name) -> None:
         values |= {"joined_to": None, "join_reason": "", "kept_apart": True}
     for field, value in values.items():
         setattr(name, field, value)
+    _store(name, list(values))
+
+
+def _store(name: Name, fields: list[str]) -> None:
     with log_change(name):
-        name.save(update_fields=list(values))
+        name.save(update_fields=fields)
+    if isinstance(name, Account) and "merged_into" in fields:  # no other name bears on a quota
+        mark_dirty(name.api)

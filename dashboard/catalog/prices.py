@@ -1,4 +1,4 @@
-"""The form for an admin's own price of a model."""
+"""Sets and removes an admin's own price of a model."""
 
 from typing import Any
 
@@ -6,7 +6,7 @@ from django import forms
 
 from dashboard.catalog.dirty import mark_budgets_dirty
 from dashboard.models import Price
-from dashboard.ui.fields import AmountField
+from dashboard.ui.fields import AmountField, ReplacingForm
 from dashboard.users.audit import log_change
 
 RATES = ("input", "cached", "output", "cache_write", "cache_write_1h")
@@ -23,7 +23,7 @@ class _RateField(AmountField):
         return super().to_python(value.strip().removeprefix("$") if value else value)
 
 
-class PriceForm(forms.ModelForm):  # type: ignore[type-arg]
+class PriceForm(ReplacingForm):
     """Sets a model's price, or replaces the one that it has."""
 
     model = forms.CharField(
@@ -49,8 +49,17 @@ class PriceForm(forms.ModelForm):  # type: ignore[type-arg]
         self.instance = Price.objects.filter(model=name).first() or self.instance
         return name
 
+    def describe_stored(self) -> str:
+        return f"You have already set a price for {self.instance}."
+
     def save(self, commit: bool = True) -> Price:
         with log_change(self.instance):
             price: Price = super().save(commit)
         mark_budgets_dirty()
         return price
+
+
+def delete_price(price: Price) -> None:
+    with log_change(price):
+        price.delete()
+    mark_budgets_dirty()

@@ -13,7 +13,7 @@ from collector.reading.explanation import REASONS, describe_as
 from collector.sources.curl import read_curl
 from dashboard.core.formatting import UNITS_S
 from dashboard.models import Api, StoredResponseRule
-from dashboard.ui.fields import parse_length
+from dashboard.ui.fields import ReplacingForm, parse_length
 from dashboard.users.audit import log_change
 
 MAX_RESPONSE_RULES = 20  # each is tried on every call to its API
@@ -24,7 +24,7 @@ _HEADER_NAME = re.compile(r"[a-z0-9_.-]+")
 _CODE = re.compile(r"[\w.-]*[A-Za-z0-9][\w.-]*")
 
 
-class ResponseRuleForm(forms.ModelForm):  # type: ignore[type-arg]
+class ResponseRuleForm(ReplacingForm):
     """Adds a response rule, or replaces the one that has its name."""
 
     kind = forms.ChoiceField(
@@ -66,7 +66,7 @@ class ResponseRuleForm(forms.ModelForm):  # type: ignore[type-arg]
             "reset_header": "Header with the reset",
         }
         help_texts = {
-            "name": "Also its quota’s name. A rule of the same name is replaced.",
+            "name": "Also its quota’s name.",
             "text": "Anywhere in the body, in any case.",
         }
 
@@ -119,6 +119,9 @@ class ResponseRuleForm(forms.ModelForm):  # type: ignore[type-arg]
                 )
         elif not (data["status"] or has_words):
             self.add_error(None, "Give a refusal’s status, code or text, or a quota’s headers.")
+
+    def describe_stored(self) -> str:
+        return f"There is already a response rule named “{self.instance.name}”."
 
     def save(self, commit: bool = True) -> StoredResponseRule:
         with log_change(self.instance):

@@ -178,6 +178,7 @@ def edit_routes(api: Api, origin: Route.Origin, templates: Sequence[str]) -> lis
     before = Namer(api)
     with log_change(RouteList(api.slug, origin)):
         replace_routes(api, origin, templates)
+    mark_dirty(api)
     after = Namer(api)
     usage = Usage.objects.filter(api=api, grain=DAY)
     calls = dict(usage.values_list("endpoint").annotate(Sum("calls")))

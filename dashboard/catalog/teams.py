@@ -164,3 +164,9 @@ class TeamForm(forms.ModelForm):  # type: ignore[type-arg]
             super().save(commit)
         mark_budgets_dirty()
         return team
+
+
+def delete_team(team: Team) -> None:
+    with log_change(team):
+        team.delete()
+    mark_budgets_dirty()

@@ -13,7 +13,6 @@ from django.urls import reverse
 from collector.call import Call
 from collector.exchange import Exchange
 from collector.reading import read_call
-from dashboard.catalog.dirty import mark_dirty
 from dashboard.catalog.limits import LimitForm
 from dashboard.core.grains import DAY
 from dashboard.demo.clients import LOAD_TEST, NIGHTLY_SYNC, WEB_APP
@@ -94,7 +93,6 @@ def add_budgets(now: float) -> None:
     for typed in ({"size": "$250"}, {"size": "$130", "team": "product"}):
         if (form := LimitForm({**typed, "window": "month"}, api)).is_valid():
             form.save()
-    mark_dirty(api)
     derive_all(now)
 
 

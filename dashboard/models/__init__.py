@@ -30,7 +30,7 @@ from dashboard.models.rollups import (
 )
 from dashboard.models.spend import ModelUsage, Price
 from dashboard.models.teams import Team
-from dashboard.models.users import Change, Identity, Role, SignOn
+from dashboard.models.users import Change, Identity, Role, SignOn, Submission
 
 __all__ = [
     "OTHER",
@@ -82,6 +82,7 @@ __all__ = [
     "SpanLink",
     "StoredCall",
     "StoredResponseRule",
+    "Submission",
     "Team",
     "Thresholds",
     "Total",

@@ -1,4 +1,4 @@
-"""Roles, single sign-on and the audit log. People are Django's users."""
+"""Roles, single sign-on, the audit log and submitted forms. People are Django's users."""
 
 from django.conf import settings
 from django.contrib.auth.models import User
@@ -101,3 +101,11 @@ class Change(models.Model):
     action = models.CharField(max_length=10)
     thing = models.TextField()
     fields = models.JSONField()  # name, old value, new value
+
+
+class Submission(models.Model):
+    """A form that was sent in the last few minutes, with the response that a repeat of it gets."""
+
+    id = models.CharField(max_length=64, primary_key=True)
+    at = models.FloatField()
+    response = models.TextField(blank=True)  # encrypted, and empty while the view runs

@@ -14,7 +14,6 @@ from collector.providers import PROVIDERS
 from dashboard.alerts.listing import thresholds_context
 from dashboard.catalog.apis import ApiForm
 from dashboard.catalog.counting import size_of
-from dashboard.catalog.dirty import mark_dirty
 from dashboard.catalog.limits import LimitForm, limit_warnings, limits_of, remove_limit, save_routes
 from dashboard.catalog.openapi import MAX_BYTES
 from dashboard.catalog.response_rules import ResponseRuleForm
@@ -72,12 +71,12 @@ def api_settings(request: HttpRequest, slug: str) -> HttpResponse:
     done, warnings, preview = None, [], {}
     if form.is_valid():
         done = f"{form.save().slug} is saved."
-    elif limit.is_valid():
+    elif limit.may_save():
         done = f"Now counting “{limit.save().quota}”."
         warnings = limit_warnings(limit.instance)
-    elif response_rule.is_valid() and "preview" in sent:
+    elif "preview" in sent and response_rule.is_valid():
         preview = response_rule.preview()
-    elif response_rule.is_valid():
+    elif response_rule.may_save():
         done = f"The response rule “{response_rule.save().name}” is saved."
         publish_settings()
     elif rules.is_valid():
@@ -91,12 +90,10 @@ def api_settings(request: HttpRequest, slug: str) -> HttpResponse:
         done = "The description is removed."
         warnings = save_routes(api, Route.Origin.OPENAPI, [])
     if done:
-        mark_dirty(api)
         messages.success(request, done)
         for warning in warnings:
             messages.warning(request, warning)
-        # A browser keeps the form's own fragment, which would scroll the warnings out of sight.
-        return redirect(f"{request.path}#top" if warnings else request.path)
+        return redirect(request.path)
     declared = {one.quota: one for one in api.declared_limits.all()}
     context = {
         "api": api,
@@ -125,7 +122,6 @@ def api_settings(request: HttpRequest, slug: str) -> HttpResponse:
 def drop_limit(request: HttpRequest, pk: int) -> HttpResponse:
     limit = get_object_or_404(DeclaredLimit, pk=pk)
     remove_limit(limit)
-    mark_dirty(limit.api)
     messages.success(request, f"No longer counting “{limit.quota}”.")
     return redirect("api-settings", limit.api.slug)
 

@@ -10,7 +10,6 @@ from django.views.decorators.http import require_GET, require_http_methods
 
 from dashboard.alerts.renaming import renaming_alerts
 from dashboard.catalog.dimensions import Dimensions
-from dashboard.catalog.dirty import mark_dirty
 from dashboard.catalog.limits import limits_of
 from dashboard.catalog.names import NameForm, unmerge
 from dashboard.catalog.teams import NO_TEAM, Teams
@@ -104,16 +103,13 @@ def edit_name(request: HttpRequest, pk: int, model: type[Name]) -> HttpResponse:
     if undone := next((row for row in merged if str(row.pk) == request.POST.get("unmerge")), None):
         with renaming_alerts(name.api):
             unmerge(undone)
-        if model is Account:
-            mark_dirty(name.api)
         messages.success(request, f"{undone} stands alone again.")
         return redirect(request.path)
     form = NameForm(request.POST or None, name, aliases)
     if form.is_valid():
         with renaming_alerts(name.api):
             form.save()
-        if model is Account and form.cleaned_data["merge_into"]:  # no other name bears on a quota
-            mark_dirty(name.api)
+        messages.success(request, f"{name} is saved.")
         return redirect(name)
     context = {
         "api": name.api,

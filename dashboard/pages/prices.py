@@ -7,11 +7,9 @@ from django.http import HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404, redirect, render
 from django.views.decorators.http import require_http_methods, require_POST
 
-from dashboard.catalog.dirty import mark_budgets_dirty
-from dashboard.catalog.prices import RATES, PriceForm
+from dashboard.catalog.prices import RATES, PriceForm, delete_price
 from dashboard.models import Price, Role
 from dashboard.ui.lists import query_listing
-from dashboard.users.audit import log_change
 from dashboard.users.roles import requires
 
 
@@ -19,7 +17,7 @@ from dashboard.users.roles import requires
 @require_http_methods(["GET", "POST"])
 def prices_page(request: HttpRequest) -> HttpResponse:
     form = PriceForm(request.POST or None)
-    if form.is_valid():
+    if form.may_save():
         messages.success(request, f"The price of {form.save()} is set, for past calls too.")
         return redirect("prices")
     prices = query_listing(request, "prices", Price.objects.all(), ["model"])
@@ -36,8 +34,6 @@ def prices_page(request: HttpRequest) -> HttpResponse:
 @require_POST
 def remove_price(request: HttpRequest, pk: int) -> HttpResponse:
     price = get_object_or_404(Price, pk=pk)
-    with log_change(price):
-        price.delete()
-    mark_budgets_dirty()
+    delete_price(price)
     messages.success(request, f"Your price of {price} is removed.")
     return redirect("prices")

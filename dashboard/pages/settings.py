@@ -14,6 +14,7 @@ from dashboard.ingest.listing import sources_context
 from dashboard.installation import site_url
 from dashboard.models import Api, ForwardProxy, Key, Machine, RejectedBatch, Role
 from dashboard.ui.lists import query_listing
+from dashboard.ui.responses import show_secret
 from dashboard.usage.coverage import calls_dropped_since, is_covered
 from dashboard.users.keys import KeyForm, example_call, revoke_key
 from dashboard.users.roles import requires
@@ -26,9 +27,10 @@ REJECTED_BATCHES_SHOWN = 10
 @require_http_methods(["GET", "POST"])
 def settings_page(request: HttpRequest) -> HttpResponse:
     now = time.time()
-    key_form, new_key = KeyForm(request.POST or None), None
+    key_form = KeyForm(request.POST or None)
     if key_form.is_valid():
-        key_form, new_key = KeyForm(), key_form.save(now)
+        show_secret(request, "key", key_form.save(now))
+        return redirect(f"{request.path}#top")
     apis = query_listing(request, "apis", Api.objects.all(), ("slug", "base_url"), ROWS_A_PAGE)
     forward_proxy = ForwardProxy.current()
     context = {
@@ -41,7 +43,6 @@ def settings_page(request: HttpRequest) -> HttpResponse:
         "forward_proxy": forward_proxy,
         "uncertified_hosts": uncertified_hosts(forward_proxy),
         "key_form": key_form,
-        "new_key": new_key,
         "example_call": example_call(site_url(request)),
         "rejected_batches": RejectedBatch.objects.defer("encoded").order_by("-at")[
             :REJECTED_BATCHES_SHOWN

@@ -8,11 +8,9 @@ from django.shortcuts import get_object_or_404, redirect, render
 from django.views.decorators.http import require_http_methods, require_POST
 
 from dashboard.catalog.dimensions import Dimensions
-from dashboard.catalog.dirty import mark_budgets_dirty
-from dashboard.catalog.teams import NO_TEAM, TeamForm, Teams, team_names, team_users
+from dashboard.catalog.teams import NO_TEAM, TeamForm, Teams, delete_team, team_names, team_users
 from dashboard.models import Api, Role, Team
 from dashboard.ui.lists import listing
-from dashboard.users.audit import log_change
 from dashboard.users.roles import requires
 
 
@@ -58,8 +56,6 @@ def remove_team(request: HttpRequest, pk: int) -> HttpResponse:
     if users := team_users(team):
         messages.error(request, f"{team} is in use. First change or remove {', '.join(users)}.")
         return redirect("edit-team", pk)
-    with log_change(team):
-        team.delete()
-    mark_budgets_dirty()
+    delete_team(team)
     messages.success(request, f"The team {team} is removed.")
     return redirect("teams")

@@ -6,12 +6,12 @@ import time
 from django import forms
 from django.contrib import messages
 from django.http import HttpRequest, HttpResponse
-from django.shortcuts import get_object_or_404, redirect, render
+from django.shortcuts import get_object_or_404, render
 from django.views.decorators.http import require_GET, require_http_methods
-from django_htmx.http import HttpResponseClientRedirect
 
 from dashboard.models import Role, Upload
 from dashboard.recording.uploads import STALLED_S, start_upload
+from dashboard.ui.responses import redirect_page
 from dashboard.usage.ranges import range_query
 from dashboard.users.roles import requires
 
@@ -25,10 +25,6 @@ class ImportForm(forms.Form):
     take_all = forms.BooleanField(required=False, label="Also take hosts that report no limit")
 
 
-def _redirect(request: HttpRequest, url: str) -> HttpResponse:
-    return HttpResponseClientRedirect(url) if "HX-Request" in request.headers else redirect(url)
-
-
 @requires(Role.ADMIN)
 @require_http_methods(["GET", "POST"])
 def import_page(request: HttpRequest) -> HttpResponse:
@@ -38,7 +34,7 @@ def import_page(request: HttpRequest) -> HttpResponse:
     # The file holds secrets. Its name goes when this request ends, and its bytes when we close it.
     file = os.fdopen(os.dup(form.cleaned_data["file"].fileno()), "rb")
     upload = start_upload(file, take_all=form.cleaned_data["take_all"])
-    return _redirect(request, f"{request.path}/{upload.pk}")
+    return redirect_page(request, f"{request.path}/{upload.pk}")
 
 
 @requires(Role.ADMIN)
@@ -47,7 +43,7 @@ def import_progress(request: HttpRequest, pk: int) -> HttpResponse:
     upload = get_object_or_404(Upload, pk=pk)
     if upload.api and upload.first_at and upload.last_at:
         messages.success(request, upload.message)
-        return _redirect(
+        return redirect_page(
             request,
             f"{upload.api.get_absolute_url()}?{range_query(upload.first_at, upload.last_at + 1)}",
         )

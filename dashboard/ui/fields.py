@@ -1,6 +1,7 @@
-"""Form fields that take values as people type them."""
+"""Forms and fields that take values as people type them, and lose none."""
 
 import re
+from contextlib import suppress
 from difflib import get_close_matches
 from functools import cache
 from typing import Any
@@ -8,9 +9,12 @@ from urllib.parse import urlsplit
 from zoneinfo import available_timezones
 
 from django import forms
+from django.db.models import Model
+from django.utils.safestring import SafeString
 from yarl import URL
 
 from dashboard.core.formatting import UNITS_S
+from dashboard.core.secrets import SecretError, seal, unseal
 
 _GROUPED = re.compile(r"\d{1,3}(?:[,\s_'’]\d{3})+|\d{1,2}(?:,\d\d)+,\d{3}")  # India's, too
 _SCALED = re.compile(r"(\d+) ?([kKM])")
@@ -26,13 +30,56 @@ _UNIT_WORDS = {
 }
 _HOST = re.compile(r"[\w.-]+|[0-9a-f:.]+", re.ASCII)
 _LOOPBACK = re.compile(r"(?:localhost|127\.[\d.]+|\[::1\])(?:[:/]|$)", re.IGNORECASE)
+_KEPT_MARK = "typed in a form:"  # so that no stored secret or variable can pass for a typed one
 
 
 class SecretInput(forms.PasswordInput):
-    """An input that never shows its value, and that browsers do not fill with a saved password."""
+    """An input that never shows its value, and that browsers do not fill with a saved password.
+
+    A form that comes back with errors carries what was typed, encrypted, in a hidden input.
+    """
 
     def __init__(self) -> None:
         super().__init__({"autocomplete": "new-password"})
+        self._typed = ""
+
+    def value_from_datadict(self, data: Any, files: Any, name: str) -> Any:
+        self._typed = data.get(name)
+        if not self._typed and (kept := data.get(f"{name}-kept")):
+            with suppress(SecretError):
+                self._typed = unseal(kept).partition(_KEPT_MARK)[2]
+        return self._typed
+
+    def render(self, name: str, value: Any, attrs: Any = None, renderer: Any = None) -> SafeString:
+        if not self._typed:
+            return super().render(name, value, attrs, renderer)
+        attrs = {**(attrs or {}), "required": False, "placeholder": "Kept as you typed it"}
+        kept = forms.HiddenInput().render(f"{name}-kept", seal(_KEPT_MARK + self._typed))
+        return super().render(name, value, attrs, renderer) + kept
+
+
+class ReplacingForm(forms.ModelForm):  # type: ignore[type-arg]
+    """A form that adds a setting, or replaces the stored one that has the same name."""
+
+    def describe_stored(self) -> str:
+        """Returns a sentence that names the setting which saving would replace."""
+        raise NotImplementedError
+
+    def may_save(self, shown: Model | None = None) -> bool:
+        """Returns whether the form is valid, and replaces nothing but `shown` without consent.
+
+        Pages ask this in place of `is_valid`. It adds the box that gives consent.
+        """
+        if not self.is_valid():
+            return False
+        if self.instance.pk in (None, shown and shown.pk) or self.data.get("replace"):
+            return True
+        self.fields["replace"] = forms.BooleanField(required=False, label="Replace what is stored")
+        self.order_fields(["replace"])
+        self.add_error(
+            None, f"{self.describe_stored()} To replace the stored one, tick the box below."
+        )
+        return False
 
 
 class LowerChoiceField(forms.ChoiceField):

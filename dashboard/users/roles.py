@@ -3,11 +3,14 @@
 from collections.abc import Callable
 from typing import Any, TypeVar
 
+from django.contrib import messages
 from django.contrib.auth.middleware import LoginRequiredMiddleware
+from django.contrib.auth.views import redirect_to_login
 from django.http import HttpRequest, HttpResponse, HttpResponseBase
 from django.shortcuts import render
 
 from dashboard.models import Role
+from dashboard.ui.responses import form_page, redirect_page
 from dashboard.users.keys import KeyRefused, read_key
 from dashboard.users.people import role_of
 
@@ -53,8 +56,20 @@ class RolesMiddleware(LoginRequiredMiddleware):
             except KeyRefused as error:
                 return error.as_text()
             return None
+        if role is None and request.method == "POST":
+            return _sign_in_again(request)
         if role is None:
             return self.handle_no_permission(request, view_func)
         if role not in allowed:
             return render(request, "403.html", {"role": role, "allowed": allowed}, status=403)
         return None
+
+
+def _sign_in_again(request: HttpRequest) -> HttpResponse:
+    """Leads by the sign-in page back to the form, where page.js restores what was typed."""
+    text = (
+        "Your sign-in has expired, so nothing was saved. Sign in and send the form again. Any"
+        " secret or file in it must be entered again."
+    )
+    messages.warning(request, text, extra_tags="unsent")
+    return redirect_page(request, redirect_to_login(form_page(request)).url)

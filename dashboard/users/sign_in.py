@@ -25,10 +25,12 @@ from django.db import transaction
 from django.forms import Form
 from django.http import Http404, HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
+from django.urls import reverse
 from django.views.decorators.http import require_GET, require_http_methods
 
 from dashboard.core.grains import DAY
 from dashboard.models import Installation, Role, SignOn
+from dashboard.ui.responses import form_page, local_path
 from dashboard.users.audit import log_added, log_change, logged_as
 from dashboard.users.people import KNOWN_BROWSER, has_admin, is_first_run_token, uses_sign_on
 from dashboard.users.roles import requires
@@ -86,6 +88,14 @@ def throttled_name(request: HttpRequest, credentials: dict[str, Any] | None) -> 
     name = str((credentials or {}).get("username") or "")
     known = request.get_signed_cookie(BROWSER_COOKIE, None, salt=name, max_age=BROWSER_REMEMBERED_S)
     return name + KNOWN_BROWSER if known else name
+
+
+def stale_form(request: HttpRequest, reason: str = "") -> HttpResponse:
+    """Answers a form that fails the CSRF check, as all open forms do after a new sign-in."""
+    if request.path == reverse("sign-in") and request.user.is_authenticated:  # in another tab
+        return redirect(local_path(request.POST.get("next", "")))
+    context = {"back": form_page(request), "reason": reason}
+    return render(request, "users/stale_form.html", context, status=403)
 
 
 def _dead_link(request: HttpRequest, *, first_run: bool = False) -> HttpResponse:

@@ -13,11 +13,11 @@ from django.http import HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404, redirect, render
 from django.urls import reverse
 from django.utils import timezone
-from django.utils.http import url_has_allowed_host_and_scheme
 from django.views.decorators.http import require_GET, require_http_methods
 
 from dashboard.installation import site_url
 from dashboard.models import Role, SignOn
+from dashboard.ui.responses import local_path
 from dashboard.users.audit import logged_as
 from dashboard.users.people import PersonError, role_of, uses_sign_on
 from dashboard.users.provider import ProviderError, read_claims, redirect_to_provider
@@ -51,9 +51,7 @@ def _back_to_sign_in(request: HttpRequest, error: ProviderError | PersonError) -
 @require_GET
 def start(request: HttpRequest) -> HttpResponse:
     sign_on = get_object_or_404(SignOn)
-    wanted = request.GET.get("next", "")
-    safe = wanted.startswith("/") and url_has_allowed_host_and_scheme(wanted, None)
-    request.session[_NEXT] = wanted if safe else "/"
+    request.session[_NEXT] = local_path(request.GET.get("next", ""))
     request.session.pop(_PENDING, None)
     try:
         return redirect_to_provider(

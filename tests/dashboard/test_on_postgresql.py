@@ -2,11 +2,20 @@ import os
 import subprocess
 import sys
 
+import pytest
+
 from tests.support.needs import ROOT
 from tests.support.postgres import new_database
 
 
-def test_every_database_test_passes_on_postgresql():
+@pytest.mark.parametrize(
+    "chosen",
+    [
+        pytest.param(["-m", "django_db and not own_database", "tests/dashboard"], id="database"),
+        pytest.param(["-m", "own_database", "tests/browser"], id="browser"),
+    ],
+)
+def test_the_tests_pass_on_postgresql(chosen):
     """Django has one default database a process, so they run again in another."""
     with new_database() as url:
         done = subprocess.run(
@@ -18,9 +27,7 @@ def test_every_database_test_passes_on_postgresql():
                 "--numprocesses=auto",
                 "-p",
                 "no:cacheprovider",
-                "-m",
-                "django_db and not own_database",
-                "tests/dashboard",
+                *chosen,
             ],
             cwd=ROOT,
             env=os.environ | {"_QUOTAMARK_TEST_DATABASE_URL": url},

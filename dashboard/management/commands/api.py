@@ -6,7 +6,6 @@ from django.db.models import Q
 
 from dashboard.alerts.renaming import renaming_alerts
 from dashboard.catalog.apis import ApiForm
-from dashboard.catalog.dirty import mark_dirty
 from dashboard.catalog.limits import LimitForm, limit_warnings, limits_of, save_routes
 from dashboard.catalog.names import unmerge
 from dashboard.catalog.openapi import MAX_BYTES
@@ -80,7 +79,6 @@ def _add(options: Options) -> None:
         given = {key: value for key, value in data.items() if value}
         data = {**ApiForm(api=found).initial, **given}
     api = valid(ApiForm(data, found)).save()
-    mark_dirty(api)
     say(
         f"Watching {api.base_url} ({api.provider.title}). Call it at /{api.slug} on the"
         " proxy's port."
@@ -95,7 +93,6 @@ def _add(options: Options) -> None:
 def _plan(options: Options) -> None:
     api = find_api(options["slug"])
     valid(ApiForm({**ApiForm(api=api).initial, "plan": options["plan"]}, api)).save()
-    mark_dirty(api)
     say(f"{api.slug} is on the {api.plan} plan." if api.plan else f"{api.slug} has no plan set.")
 
 
@@ -107,7 +104,6 @@ def _routes(options: Options) -> None:
     except ValueError as error:
         raise CommandError(f"{options['file']}: {error}") from None
     warnings = save_routes(api, Route.Origin.OPENAPI, routes)
-    mark_dirty(api)
     done = f"{api.slug}: its endpoints are now named by {count(len(routes), 'route')}."
     say("\n".join([done, *warnings]))
 
@@ -122,13 +118,11 @@ def _unmerge(options: Options) -> None:
         raise CommandError(f'"{text}" is not one merged or joined account of {api.slug}. {choice}')
     with renaming_alerts(api):
         unmerge(found[0])
-    mark_dirty(api)
     say(f"{found[0]} stands alone again.")
 
 
 def _limit(options: Options) -> None:
     limit = valid(LimitForm(options, find_api(options["slug"]))).save()
-    mark_dirty(limit.api)
     unit = limits_of(limit.api)[limit.quota].unit
     size = f"{quantity(limit.size, unit)} {describe_window(limit.window_s)}"
     done = f'Counting "{limit.quota}" against {size}.'

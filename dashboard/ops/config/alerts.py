@@ -27,12 +27,12 @@ def apply_thresholds(table: Table, api: Api, quota: str = "") -> None:
         table.valid(ThresholdsForm({**data, "quota": quota}, api), "quota").save()
 
 
-def apply_public_url(document: Table) -> None:
+def apply_public_url(document: Table) -> list[str]:
+    """Stores the public URL, and returns any warnings."""
     data = document.read(
         {"public_url": str}, ["apis", "forward_proxy", "teams", "prices", "channels"]
     )
-    if data:
-        document.valid(PublicUrlForm(data), "").save_public_url()
+    return document.valid(PublicUrlForm(data), "").save_public_url() if data else []
 
 
 def _keys(channel: Channel) -> dict[str, type]:

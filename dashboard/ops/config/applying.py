@@ -6,9 +6,6 @@ from typing import NamedTuple
 
 from django.db import transaction
 
-from dashboard.catalog.dirty import mark_dirty
-from dashboard.catalog.limits import limits_of
-from dashboard.catalog.routes import Namer
 from dashboard.installation import publish_settings
 from dashboard.models import Api, Change
 from dashboard.ops.config.alerts import apply_channel, apply_public_url, apply_thresholds
@@ -32,26 +29,14 @@ class Applied(NamedTuple):
 def apply_config(document: Table, now: float, *, dry_run: bool = False) -> Applied:
     """Applies a file and returns its changes, or raises ConfigError with every mistake."""
     with logged_as(WHO), transaction.atomic():
-        counting_before = _counting()
         run = _Run(now)
         run.apply(document)
         if run.mistakes:
             raise ConfigError(*dict.fromkeys(run.mistakes))
-        recount = [api for api, now_is in _counting().items() if counting_before.get(api) != now_is]
         transaction.set_rollback(dry_run)
-    if run.changes and not dry_run:  # these cannot be taken back, and counting can take long
+    if run.changes and not dry_run:  # this cannot be taken back
         publish_settings()
-        for api in recount:
-            mark_dirty(api)
     return Applied(run.changes, run.warnings)
-
-
-def _counting() -> dict[Api, object]:
-    """Returns the settings of each API that its derived figures depend on."""
-    return {
-        api: (api.watched(), api.plan, limits_of(api), Namer(api).given)
-        for api in Api.objects.all()
-    }
 
 
 class _Run:
@@ -65,7 +50,7 @@ class _Run:
 
     def apply(self, document: Table) -> None:
         with self._one_setting():
-            apply_public_url(document)
+            self.warnings += [f"public_url: {text}" for text in apply_public_url(document)]
         for table in self._named(document, "teams"):
             with self._one_setting():
                 apply_team(table)

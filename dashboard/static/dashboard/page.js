@@ -24,9 +24,63 @@ document.addEventListener("click", async (event) => {
   setTimeout(() => (button.textContent = label), 1500);
 });
 
+// Sending a form replaces the page. What was typed in it and not saved is put back when the page
+// returns: in its other forms, and in the form itself if the server answered that it is "unsent".
+const typed = new Set(document.querySelectorAll("form:has(.error-text, .notice.error:not([hidden])) [id]"));
+const valueKey = (field) => (field.type === "checkbox" ? "checked" : "value");
+document.addEventListener("input", ({ target }) => typed.add(target));
+
 document.addEventListener("submit", (event) => {
-  const question = event.target.dataset.confirm;
-  if (question && !confirm(question)) event.preventDefault();
+  const form = event.target;
+  if (form.dataset.confirm && !confirm(form.dataset.confirm)) return event.preventDefault();
+  if (location.pathname === "/sign-in") return;
+  if (form.matches("[action='/sign-out']")) typed.clear();
+  const fields = [...typed]
+    .filter((one) => one.form?.matches("[method=post]") && !["password", "file", "hidden"].includes(one.type))
+    .map((one) => ({ id: one.id, value: one[valueKey(one)], sent: one.form === form }));
+  sessionStorage.setItem("draft", JSON.stringify({ path: location.pathname, fields }));
+});
+
+function restoreDraft() {
+  const draft = JSON.parse(sessionStorage.getItem("draft"));
+  if (!draft) return;
+  const isUnsent = document.querySelector(".unsent");
+  draft.fields = draft.fields.filter(({ sent }) => isUnsent || !sent).map((one) => ({ ...one, sent: false }));
+  sessionStorage.setItem("draft", JSON.stringify(draft));
+  if (isUnsent || draft.path !== location.pathname) return;
+  sessionStorage.removeItem("draft");
+  for (const { id, value } of draft.fields) {
+    const field = document.getElementById(id);
+    if (!field) continue;
+    field[valueKey(field)] = value;
+    field.closest("details")?.setAttribute("open", "");
+    field.dispatchEvent(new Event("input", { bubbles: true }));
+  }
+}
+document.addEventListener("DOMContentLoaded", restoreDraft);
+
+// A page may open far down, at the form that was sent. Its messages and errors must be in sight.
+{
+  const messages = document.getElementById("messages");
+  messages?.classList.add("sticky");
+  for (const name of ["wheel", "touchmove", "keydown"]) {
+    addEventListener(name, () => messages?.classList.remove("sticky"), { once: true });
+  }
+  addEventListener("load", () => {
+    const error = document.querySelector("form .error-text, form .notice.error:not([hidden])");
+    error?.scrollIntoView({ block: "center" });
+  });
+}
+
+// htmx shows nothing when an upload fails.
+document.addEventListener("htmx:afterRequest", ({ target, detail: { xhr, successful } }) => {
+  const notice = target.matches("form") && target.querySelector("[data-failure]");
+  if (!notice || successful) return;
+  const isText = xhr.getResponseHeader("Content-Type")?.startsWith("text/plain");
+  const answer = isText ? xhr.responseText : `The server answered ${xhr.status}. Reload the page and try again.`;
+  notice.textContent = xhr.status ? answer : "The connection was lost during the upload. Try again: no call counts twice.";
+  notice.hidden = false;
+  target.querySelector("progress").hidden = true;
 });
 
 document.addEventListener("htmx:xhr:progress", ({ target, detail }) => {

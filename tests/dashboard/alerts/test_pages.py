@@ -27,7 +27,7 @@ def test_the_first_channel_asks_for_the_public_url_and_hides_its_secrets(admin_c
         page = admin_client.post("/settings/channels/add/webhook", typed)
         assert list(page.context["form"].errors) == ["public_url"]
         assert PATH not in page.text
-        page = admin_client.post("/settings/channels/add/webhook", COMMON | typed)
+        page = admin_client.post("/settings/channels/add/webhook", COMMON | typed, follow=True)
         channel = Channel.objects.get()
         secret, path = unseal(channel.secret), f"/settings/channels/{channel.pk}"
         assert secret in page.text
@@ -93,7 +93,9 @@ def test_thresholds_are_set_replaced_and_removed(admin_client):
     path = "/settings/apis/api/thresholds"
     assert "at least one" in admin_client.post(path, {"quota": "core"}).text
     admin_client.post(path, {"quota": "core", "near_percent": 70})
-    page = admin_client.post(path, {"quota": "Core", "near_percent": 50}, follow=True)
+    page = admin_client.post(
+        f"{path}?quota=core", {"quota": "Core", "near_percent": 50}, follow=True
+    )
     assert "near at 50%" in page.text
     admin_client.post(f"/settings/thresholds/{Thresholds.objects.get().pk}/remove")
     page = admin_client.post(path, {"quota": "cor", "refusals": 5}, follow=True)

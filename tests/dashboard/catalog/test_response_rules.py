@@ -34,7 +34,7 @@ def test_a_rule_is_saved_replaced_and_removed(api, admin, settings):
     admin.post(PAGE, RULE | {"form": "response-rule"})
     assert published() == (ResponseRule("gateway", status=503),)
     quota = {"name": "GATEWAY", "remaining_header": "X-Fuel:", "window": "hour"}
-    admin.post(PAGE, quota | {"form": "response-rule"})
+    admin.post(PAGE, quota | {"form": "response-rule", "replace": "on"})
     assert published() == (ResponseRule("gateway", remaining_header="x-fuel", window_s=3600),)
     assert "x-fuel" in markup(admin.get(PAGE))
     admin.post(f"/settings/response-rules/{StoredResponseRule.objects.get().pk}/remove")

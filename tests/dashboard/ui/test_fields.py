@@ -53,6 +53,7 @@ def test_an_unknown_zone_gets_a_hint(typed, hint):
         ("hold_minutes", "5 h", None),
     ],
 )
+@pytest.mark.django_db
 def test_a_threshold_as_people_type_it(field, typed, number):
     form = ThresholdsForm({field: typed}, None)
     assert form.is_valid() == (number is not None)

@@ -147,7 +147,9 @@ def test_a_price_is_set_replaced_and_removed_on_its_page(admin_client):
         page = admin_client.post("/settings/prices", {"model": "m", "input": typed, "output": "1"})
         assert list(page.context["form"].errors) == ["input"]
     admin_client.post("/settings/prices", {"model": "M", "input": "1", "cached": "1", "output": 2})
-    admin_client.post("/settings/prices", {"model": "m", "input": "$1.50", "output": "2"})
+    admin_client.post(
+        "/settings/prices", {"model": "m", "input": "$1.50", "output": "2", "replace": "on"}
+    )
     assert admin_client.get("/settings/prices").context["rows"][0][1] == [1.5, None, 2, None, None]
     admin_client.post(f"/settings/prices/{Price.objects.get().pk}/remove")
     logged = Change.objects.filter(thing="price of m").order_by("pk")

@@ -215,7 +215,7 @@ def test_pages_log_who_changed_what_from_what(admin_client):
         same | {"plan": "gold"},
         same | {"plan": "pro"},
         {"form": "limit", "quota": "mine", "size": "5", "window": "day"},
-        {"form": "limit", "quota": "mine", "size": "6", "window": "day"},
+        {"form": "limit", "quota": "mine", "size": "6", "window": "day", "replace": "on"},
         {"form": "rules", "rules": "GET /a/{id}"},
         {"form": "rules", "rules": "GET /a/{id}"},
         {"form": "description", "description": SimpleUploadedFile("a.json", OPENAPI)},

@@ -13,6 +13,8 @@ from django.test import Client
 
 from dashboard.core.secrets import seal
 from dashboard.models import SignOn
+from dashboard.ops.config.applying import apply_config
+from dashboard.ops.config.document import ConfigError, Table
 from dashboard.users.people import add_person, password_path, role_of
 from tests.support import needs
 from tests.support.team import is_in, logged, person
@@ -98,9 +100,13 @@ def test_the_public_url_moves_only_while_an_admin_has_a_password(on, issuer, adm
 
     User.objects.filter(pk=admin_user.pk).update(is_active=False)
     assert "would lock every admin out" in save("http://typo.test")
+    with pytest.raises(ConfigError, match="would lock every admin out"):
+        apply_config(Table((), {"public_url": "http://typo.test"}), 0)
     assert is_in(sign_on(issuer, "s1", "one@example.test")[0])
     User.objects.filter(pk=admin_user.pk).update(is_active=True)
     assert "now returns to http://new.test/sign-on/done" in save("http://new.test")
+    (warning,) = apply_config(Table((), {"public_url": "http://newer.test"}), 0).warnings
+    assert "now returns to http://newer.test/sign-on/done" in warning
 
 
 def test_it_is_off_until_configured(client):
@@ -261,6 +267,19 @@ def test_a_role_follows_the_groups(admin_client, issuer, typed):
     assert role_with() == "viewer"
     admin_client.post(url, promote)
     assert role_with() == "admin"
+
+
+@pytest.mark.parametrize(("groups", "role"), [(["all"], "viewer"), ([], "responder")])
+def test_groups_do_not_demote_the_last_admin(admin_client, admin_user, issuer, typed, groups, role):
+    def role_with(groups):
+        return role_of(sign_on(issuer, "s1", "one@example.test", groups=groups)[1].context["user"])
+
+    admin_client.post("/settings/sign-on", typed | {"groups": "ops: admin\nall: viewer"})
+    assert role_with(["ops"]) == "admin"
+    User.objects.filter(pk=admin_user.pk).update(is_active=False)
+    assert role_with(groups) == "admin"
+    person("other", "admin")
+    assert role_with(groups) == role
 
 
 def test_leaving_the_only_allowed_group_ends_every_session(admin_client, issuer, typed):
