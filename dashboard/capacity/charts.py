@@ -9,7 +9,7 @@ from dashboard.capacity.history import ApiHistory, QuotaHistory
 from dashboard.capacity.recommendation import Comparison
 from dashboard.core.grains import DAY
 from dashboard.core.period import Period
-from dashboard.ui.charts import Chart, count_chart, over_time
+from dashboard.ui.charts import Chart, count_chart, layer, over_time, refusal_marks
 
 REPORT_HEIGHT_PX = 90
 
@@ -27,17 +27,11 @@ def peaks_chart(history: ApiHistory, quota: QuotaHistory, other_size: float | No
     if trend := quota.trend:
         line = [max(0, round(trend.level - trend.slope * (days[-1] - at) / DAY, 1)) for at in days]
     series: list[Chart] = [
-        {"name": "Peak use", "tone": "calls", "as": "bars", "values": peaks},
+        layer("Peak use", "calls", peaks),
         {"name": "Limit", "tone": "limit", "as": "steps", "values": [*map(quota.size_on, days)]},
         {"name": "What-if limit", "tone": "tokens", "as": "steps", "values": other},
         {"name": "Trend", "tone": "daily", "as": "steps", "values": line},
-        {
-            "name": "Refused",
-            "tone": "refused",
-            "as": "crosses",
-            "values": [calls or None for calls in refused],
-            "heights": [(p or 0) if n else None for p, n in zip(peaks, refused, strict=True)],
-        },
+        refusal_marks(refused, peaks),
     ]
     drawn = [one for one in series if any(value is not None for value in one["values"])]
     with timezone.override(UTC):
@@ -48,7 +42,7 @@ def refusals_chart(comparison: Comparison, now: float) -> Chart:
     """Returns the replay's refusals by day. A day that it had to skip is blank, not zero."""
     days, replay, refused = comparison.days, comparison.replay, comparison.shown.refused_by_day
     period = Period((*days, days.stop), DAY, UTC)
-    counts = {("Would have been refused", "refused"): [refused[day] for day in days]}
+    counts = [layer("Would have been refused", "refused", [refused[day] for day in days])]
     with timezone.override(UTC):
         chart = count_chart(period, counts, "calls", comparison.history.gaps, now)
     for quota in replay.tight_days:

@@ -84,7 +84,7 @@ def _chosen_span(request: HttpRequest, history: ApiHistory, now: float) -> tuple
     shown, whole = read_range(request, [history.api], now), history.period
     if shown.error:
         return None, shown.error
-    # A period is widened to the viewer's days, so its middles tell which UTC days were meant.
+    # Dates are read as the viewer's days, so their middles tell which UTC days were meant.
     slack_s = DAY / 2 if shown.period.step >= DAY else 0
     start = max(whole.start, floor_to(shown.period.start + slack_s, DAY))
     end = min(whole.end, ceil_to(shown.period.end - slack_s, DAY))

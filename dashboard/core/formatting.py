@@ -119,6 +119,12 @@ def moment(at: float | None, seconds: bool = False) -> str:
     return f"{day(at)}, {local(at):{'%H:%M:%S' if seconds else '%H:%M'}}"
 
 
+def instant(at: float, offset: bool = True) -> str:
+    """Format a time for a URL, to the minute unless it needs more."""
+    when = local(at) if offset else local(at).replace(tzinfo=None)
+    return when.isoformat(timespec="auto" if at % MINUTE else "minutes")
+
+
 def ago(at: float, now: float) -> str:
     if now - at >= 2 * DAY:
         return f"on {moment(at)}"

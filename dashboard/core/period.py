@@ -4,12 +4,16 @@ from bisect import bisect_right
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from datetime import date, datetime, time, timedelta, tzinfo
+from math import ceil, floor
 from typing import TypeVar
 
-from dashboard.core.grains import DAY, HOUR, MINUTE, QUARTER, ceil_to, floor_to
+from dashboard.core.grains import DAY, HOUR, MINUTE, QUARTER, SECOND, ceil_to, floor_to
 
 MONTH = 30 * DAY
 STEP_NAMES = {
+    SECOND: "second",
+    5 * SECOND: "5 seconds",
+    15 * SECOND: "15 seconds",
     MINUTE: "minute",
     5 * MINUTE: "5 minutes",
     QUARTER: "15 minutes",
@@ -19,6 +23,9 @@ STEP_NAMES = {
 }
 # The longest range that each step is used for.
 _LONGEST_S = {
+    SECOND: 5 * MINUTE,
+    5 * SECOND: 25 * MINUTE,
+    15 * SECOND: 75 * MINUTE,
     MINUTE: 3 * HOUR,
     5 * MINUTE: 12 * HOUR,
     QUARTER: 2 * DAY,
@@ -32,6 +39,8 @@ T = TypeVar("T")
 
 @dataclass(frozen=True, slots=True)
 class Period:
+    """A range in bars of one step. The first and the last bar may be partial."""
+
     edges: tuple[int, ...]
     step: int
     zone: tzinfo
@@ -53,7 +62,8 @@ class Period:
         return STEP_NAMES[self.step]
 
     def bar_of(self, at: float) -> int:
-        return bisect_right(self.edges, at) - 1
+        """Returns the bar that holds a time, or the first for a bucket that began before it."""
+        return max(0, bisect_right(self.edges, at) - 1)
 
 
 def day_start(day: date, zone: tzinfo) -> int:
@@ -65,22 +75,25 @@ def days_between(first: date, last: date) -> list[date]:
     return [first + timedelta(days=n) for n in range((last - first).days + 1)]
 
 
+def whole_steps(span: Span, step: int) -> tuple[int, int]:
+    """Returns a span widened to multiples of a step."""
+    return floor_to(span[0], step), ceil_to(span[1], step)
+
+
 def make_period(start: float, end: float, zone: tzinfo, finest: int = MINUTE) -> Period:
-    """Return the range widened to whole steps. A month at either end may be partial."""
+    """Returns the range, cut where a step begins on the zone's clock."""
+    first, last = floor(start), ceil(end)
     fits = (s for s, longest in _LONGEST_S.items() if s >= finest and end - start <= longest)
     step = next(fits, MONTH)
+    cuts: Iterable[int]
     if step < DAY:
-        offset = datetime.fromtimestamp(start, zone).utcoffset() or timedelta()
+        offset = datetime.fromtimestamp(first, zone).utcoffset() or timedelta()
         shift = floor_to(offset.total_seconds(), QUARTER)
-        first = floor_to(start + shift, step) - shift
-        last = max(first + step, ceil_to(end + shift, step) - shift)
-        return Period(tuple(range(first, last + 1, step)), step, zone)
-    first_day = datetime.fromtimestamp(start, zone).date()
-    after = datetime.fromtimestamp(end - 0.001, zone).date() + timedelta(days=1)
-    days = days_between(first_day, after)
-    if step == MONTH:
-        days = [day for day in days if day.day == 1 or day in (first_day, after)]
-    return Period(tuple(day_start(day, zone) for day in days), step, zone)
+        cuts = range(floor_to(first + shift, step) - shift, last, step)
+    else:
+        days = days_between(*(datetime.fromtimestamp(at, zone).date() for at in (first, last)))
+        cuts = (day_start(day, zone) for day in days if step == DAY or day.day == 1)
+    return Period((first, *(at for at in cuts if first < at < last), last), step, zone)
 
 
 def find_gaps(covered: Iterable[Span], start: float, end: float, shortest_s: float) -> list[Span]:

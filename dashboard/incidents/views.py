@@ -1,36 +1,23 @@
 import time
-from typing import Any
-from urllib.parse import urlencode
 
 from django import forms
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404, redirect, render
-from django.urls import reverse
-from django.utils import timezone
 from django.views.decorators.http import require_GET, require_POST
 
 from dashboard.catalog.dimensions import Dimensions
-from dashboard.core.grains import MINUTE, QUARTER
-from dashboard.core.period import make_period
+from dashboard.incidents.charts import incident_chart, incident_span
 from dashboard.incidents.diagnosis import Diagnosis
 from dashboard.incidents.remedies import advice_for
 from dashboard.incidents.story import story_of, tell
 from dashboard.incidents.summary import markdown
 from dashboard.installation import site_url
 from dashboard.models import Incident, Role
-from dashboard.quotas.charts import gauge_chart
-from dashboard.quotas.gauge import gauge_of
-from dashboard.quotas.identity import Owner, calls_under
 from dashboard.quotas.spenders import SpenderRow, spender_rows
-from dashboard.usage.calls import CALLS_KEPT_S, MINUTES_KEPT_S
-from dashboard.usage.charts import traffic_chart
-from dashboard.usage.coverage import gaps_between
 from dashboard.usage.ranges import range_query
-from dashboard.usage.totals import usage_series
 from dashboard.users.roles import or_read_key, requires
 
 MAX_NOTE = 4000  # characters
-CHART_MARGIN_S = 10 * MINUTE
 SPENDERS_SHOWN = 12
 REFUSED_SHOWN = 12
 ENDED_REFRESH_S = 10
@@ -70,9 +57,7 @@ def _page(request: HttpRequest, incident: Incident, form: NoteForm) -> HttpRespo
     api, diagnosis = incident.api, Diagnosis(Dimensions(incident.api), incident)
     story, evidence = story_of(diagnosis, now), diagnosis.evidence
     advice = advice_for(incident)
-    start = min(evidence.first.start or now, incident.started_at - CHART_MARGIN_S)
-    end = min(now, (incident.ended_at or now) + CHART_MARGIN_S)
-    end = max(end, incident.last_refused_at + 1)
+    span = incident_span(incident, evidence, now)
     context = {
         "api": api,
         "incident": incident,
@@ -83,11 +68,11 @@ def _page(request: HttpRequest, incident: Incident, form: NoteForm) -> HttpRespo
         "tables": {one.capitalize(): _rows(diagnosis, one) for one in ("client", "endpoint")},
         "accounts": [] if incident.account else diagnosis.refusals_by("account").items(),
         "notes": incident.all_notes,
-        "query": range_query(start, end),
+        "query": range_query(*span),
         "summary": markdown(incident, story, _link(request, incident)),
         "form": form,
         "refresh_s": None if form.is_bound else ENDED_REFRESH_S if incident.ended_at else 1,
-        **_chart(diagnosis.dimensions, incident, (start, end), now),
+        **incident_chart(diagnosis, now),
     }
     return render(request, "incidents/incident.html", context)
 
@@ -128,30 +113,3 @@ def _rows(diagnosis: Diagnosis, dimension: str) -> list[tuple[SpenderRow, float 
         for row in (*rows[:SPENDERS_SHOWN], *(row for row in refused if row.refused))
         for name in [row.spent.name]
     ]
-
-
-def _chart(
-    dimensions: Dimensions, incident: Incident, span: tuple[float, float], now: float
-) -> dict[str, Any]:
-    api, gauge = dimensions.api, gauge_of(dimensions, incident.quota_id, now)
-    gauge = gauge if gauge and gauge.has_figures else None
-    finest = gauge.finest_grain if gauge else MINUTE
-    if (incident.evidence_at or now) < now - (MINUTES_KEPT_S if gauge else CALLS_KEPT_S):
-        finest = QUARTER
-    period = make_period(*span, timezone.get_current_timezone(), finest)
-    if gauge:
-        chart = gauge_chart(gauge, period, now)
-    else:
-        gaps = gaps_between(api, period.start, period.end, now)
-        filters = calls_under(dimensions, Owner(incident.account, incident.endpoint), None)
-        chart = traffic_chart(period, usage_series(api, period, filters), gaps, now)
-    narrowing = {"account": incident.account_id, "endpoint": incident.endpoint_id}
-    query = urlencode({dimension: pk for dimension, pk in narrowing.items() if pk})
-    calls_query = f"quota={gauge.id}" if gauge else query
-    return {
-        "gauge": gauge,
-        "chart": chart,
-        "narrowing": query,
-        "calls_url": f"{reverse('calls', args=[api.slug])}?{calls_query}",
-        "range_url": (gauge or api).get_absolute_url(),  # an incident's own range is fixed
-    }

@@ -14,6 +14,7 @@ from dashboard.pages.spend import spend_section
 from dashboard.pages.tables import breakdown_of, errors_by_code, joined_counts, usage_table
 from dashboard.pages.traffic import traffic
 from dashboard.pages.warnings import attention
+from dashboard.quotas.charts import share_chart
 from dashboard.quotas.history import peak_shares
 from dashboard.quotas.riskiest import riskiest
 from dashboard.usage.ranges import read_range
@@ -40,15 +41,19 @@ def api_page(request: HttpRequest, slug: str) -> HttpResponse:
     breakdown = breakdown_of(dimensions, period)
     by_account = breakdown_of(dimensions, period, by=["account"])
     incidents = open_incidents(now, api=api)
+    calls = traffic(request, dimensions, shown, now, breakdown)
     context = {
-        **traffic(dimensions, shown, now, breakdown),
+        **calls,
+        "share_chart": share_chart(peaks, period, now),
         **gauge_lists(request, gauges, omitted, peaks, period),
         "incidents": most_urgent(incidents, INCIDENTS_SHOWN),
         "open_count": incidents.count(),
         "refused": refused_summary(api, now),
         "warnings": attention(dimensions, now).warnings[:WARNINGS_SHOWN],
         "spend": spend_section(request, api, period),
-        "endpoints": usage_table(request, breakdown, "endpoint", peaks=counted_peaks),
+        "endpoints": usage_table(
+            request, breakdown, "endpoint", peaks=counted_peaks, sparkline_of=calls["sparkline_of"]
+        ),
         "clients": usage_table(request, breakdown, "client"),
         "accounts": usage_table(request, by_account, "account", joined=joined_counts(dimensions)),
         "errors": errors_by_code(request, dimensions, period, None),

@@ -5,12 +5,14 @@ from collections.abc import Mapping, Sequence
 from django.http import HttpRequest
 
 from dashboard.catalog.dimensions import Dimensions
+from dashboard.core.grains import cover
 from dashboard.core.period import Period
 from dashboard.quotas.gauge import Gauge
 from dashboard.quotas.history import refusals_of
-from dashboard.quotas.ledger import Spending
+from dashboard.quotas.ledger import Spending, spending, spending_by_quarter
+from dashboard.quotas.stacks import MAX_CALLS
 from dashboard.ui.lists import listing
-from dashboard.usage.totals import Filters
+from dashboard.usage.totals import Filters, calls_between
 
 CARDS = 8
 QUOTAS_A_PAGE = 10
@@ -43,6 +45,16 @@ def gauge_lists(
             request, "quotas", rows, lambda row: f"{row[0].title} {row[0].account}", QUOTAS_A_PAGE
         ),
     }
+
+
+def spending_shown(dimensions: Dimensions, gauge: Gauge, period: Period, now: float) -> Spending:
+    """Returns who spent a quota in a range, or in whole quarter-hours if its ends are too busy."""
+    ends = (piece for piece in cover(period.start, period.end) if not piece.grain)
+    is_busy = gauge.reading and any(
+        calls_between(dimensions.api, start, end)[MAX_CALLS:].exists() for _, start, end in ends
+    )
+    read = spending_by_quarter if is_busy else spending
+    return read(dimensions, gauge, period.start, period.end, now)
 
 
 def calls_spending(dimensions: Dimensions, gauge: Gauge, spent: Spending) -> Filters:

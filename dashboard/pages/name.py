@@ -6,6 +6,7 @@ from django.contrib import messages
 from django.db.models import Q
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404, redirect, render
+from django.urls import reverse
 from django.views.decorators.http import require_GET, require_http_methods
 
 from dashboard.alerts.renaming import renaming_alerts
@@ -45,8 +46,9 @@ def name_page(request: HttpRequest, pk: int, model: type[Name]) -> HttpResponse:
     gauges = gauges_spent(dimensions, gauges, filters, period.start, period.end)
     peaks = peak_shares(dimensions.api, gauges, period.start, period.end)
     breakdown = breakdown_of(dimensions, period, filters)
+    calls = traffic(request, dimensions, shown, now, breakdown, filters)
     context = {
-        **traffic(dimensions, shown, now, breakdown, filters),
+        **calls,
         **gauge_lists(request, gauges, omitted, peaks, period),
         "name": name,
         "dimension": dimension,
@@ -56,7 +58,9 @@ def name_page(request: HttpRequest, pk: int, model: type[Name]) -> HttpResponse:
         "edit_view": f"edit-{dimension}",
         "proxy_base": proxy_base(request, row.api),
         "tables": [
-            usage_table(request, breakdown, by) for by in ("endpoint", "client") if by != dimension
+            usage_table(request, breakdown, by, sparkline_of=calls["sparkline_of"])
+            for by in ("endpoint", "client")
+            if by != dimension
         ],
         "errors": errors_by_code(request, dimensions, period, filters),
         "calls": latest_calls(dimensions, period, filters, LATEST_CALLS),
@@ -83,13 +87,11 @@ def _quotas_of(dimensions: Dimensions, name: Name) -> Q:
 def _tightest(
     dimensions: Dimensions, gauge: Gauge, period: Period, now: float
 ) -> dict[str, object]:
-    if period.step < gauge.finest_grain:
-        return {}
+    chart = gauge_chart(dimensions, gauge, period, now)
     return {
-        "tightest": "Use against the limit"
-        if gauge.endpoint
-        else f"Use of {gauge.title}, by all endpoints",
-        "quota_chart": gauge_chart(gauge, period, now),
+        "tightest": chart["title"] if gauge.endpoint else f"Use of {gauge.title}, by all endpoints",
+        "tightest_calls": f"{reverse('calls', args=[gauge.api.slug])}?quota={gauge.id}",
+        "quota_chart": chart,
     }
 
 

@@ -18,6 +18,7 @@ from dashboard.catalog.dimensions import Dimensions
 from dashboard.core.formatting import count
 from dashboard.core.grains import DAY, HOUR
 from dashboard.core.period import Period
+from dashboard.incidents.charts import small_incident_chart
 from dashboard.incidents.open import most_urgent, open_incidents, refused_summary
 from dashboard.incidents.story import tell
 from dashboard.models import Api, Incident, RejectedBatch, Role, Total
@@ -79,7 +80,9 @@ class ApiRow:
             totals.add(bar)
         return {
             "totals": totals if totals.calls or any(known) else None,
-            "sparkline": sparkline(bars, known),
+            "sparkline": sparkline(
+                [bar.calls for bar in bars], known, [bar.refused for bar in bars]
+            ),
         }
 
     @property
@@ -110,13 +113,16 @@ def overview(request: HttpRequest) -> HttpResponse:
         "tone": tone,
         "headline": headline,
         "dropped": [(row.api, dropped[row.api.pk]) for row in rows if dropped.get(row.api.pk)],
-        "incidents": [(incident, tell(incident, now)) for incident in incidents[:CARDS]],
+        "incidents": [
+            (incident, tell(incident, now), small_incident_chart(incident, now))
+            for incident in incidents[:CARDS]
+        ],
         "incident_count": incident_count,
         "incidents_cut": incident_count > len(incidents) and len(incidents),
         "all_incidents": listing(
             request, "incidents", incidents, lambda one: f"{one.api.slug} {one.title}", ROWS_A_PAGE
         ),
-        "warnings": warnings[:CARDS],
+        "warnings": [one.with_chart(now) for one in warnings[:CARDS]],
         "warning_count": len(warnings),
         "warnings_cut": any(row.attention.is_cut for row in rows),
         "all_warnings": listing(request, "warnings", warnings, size=ROWS_A_PAGE),

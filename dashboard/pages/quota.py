@@ -5,14 +5,15 @@ from django.shortcuts import get_object_or_404, render
 from django.views.decorators.http import require_GET
 
 from dashboard.catalog.dimensions import Dimensions
+from dashboard.core.grains import MINUTE
+from dashboard.core.period import whole_steps
 from dashboard.models import Incident, Role, Series
 from dashboard.pages.calls import latest_calls
-from dashboard.pages.gauges import calls_spending
+from dashboard.pages.gauges import calls_spending, spending_shown
 from dashboard.pages.tables import errors_by_code
 from dashboard.quotas.charts import gauge_chart, with_forecast
 from dashboard.quotas.gauge import gauge_of
 from dashboard.quotas.history import peak_shares, refusals_of
-from dashboard.quotas.ledger import spending_by_quarter
 from dashboard.quotas.spenders import spender_rows
 from dashboard.ui.lists import listing
 from dashboard.usage.ranges import read_range
@@ -32,12 +33,12 @@ def quota_page(request: HttpRequest, pk: int) -> HttpResponse:
     gauge = gauge_of(dimensions, pk, now)
     if gauge is None:
         raise Http404
-    shown = read_range(request, [api], now, gauge.finest_grain)
+    shown = read_range(request, [api], now, MINUTE)  # as its refusals are counted
     period = shown.period
-    spent = spending_by_quarter(dimensions, gauge, period.start, period.end, now)
+    spent = spending_shown(dimensions, gauge, period, now)
     refusals = refusals_of(gauge, spent.start, spent.end)
     filters = calls_spending(dimensions, gauge, spent)
-    chart = gauge_chart(gauge, period, now)
+    chart = gauge_chart(dimensions, gauge, period, now)
     incidents = Incident.objects.filter(
         api=api,
         quota=gauge.id,
@@ -50,7 +51,7 @@ def quota_page(request: HttpRequest, pk: int) -> HttpResponse:
         "near": gauge.near,
         "range": shown,
         "refresh_s": shown.refresh_s(now),
-        "peak": peak_shares(api, [gauge], period.start, period.end).get(gauge),
+        "peak": peak_shares(api, [gauge], *whole_steps(shown.span, gauge.finest_grain)).get(gauge),
         "quota_chart": with_forecast(chart, period, gauge, now),
         "incidents": incidents.order_by("-started_at")[:INCIDENTS_SHOWN],
         "spent": spent,

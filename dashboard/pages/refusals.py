@@ -12,7 +12,7 @@ from django.views.decorators.http import require_GET
 
 from dashboard.catalog.dimensions import Dimensions
 from dashboard.core.formatting import KIND_NAMES
-from dashboard.core.grains import QUARTER, coarsest_grain
+from dashboard.core.grains import QUARTER
 from dashboard.core.period import Period, find_gaps
 from dashboard.models import Api, FailedCall, Incident, RefusalCount, Role
 from dashboard.pages.calls import page_number
@@ -25,7 +25,7 @@ from dashboard.pages.tables import (
     with_names,
 )
 from dashboard.quotas.limit_kinds import advised_kind, is_long
-from dashboard.ui.charts import count_chart, heat_chart
+from dashboard.ui.charts import count_chart, heat_chart, layer
 from dashboard.ui.lists import ROWS_A_PAGE, query_listing
 from dashboard.usage.coverage import gaps_in_all
 from dashboard.usage.failures import refusals_by_time
@@ -60,21 +60,18 @@ def refusals_page(request: HttpRequest) -> HttpResponse:
     filters = filters_of(dimensions, chosen) if dimensions else {}
     filters = team_filters(request, map(Dimensions, apis), filters)
 
-    grain = min(QUARTER, coarsest_grain(period.edges))
     by_kind: dict[str, list[int]] = defaultdict(lambda: [0] * period.bars)
     by_time: Counter[int] = Counter()
-    for at, kind, calls in refusals_by_time(apis, kinds, period.start, period.end, grain, filters):
+    for at, kind, calls in refusals_by_time(apis, kinds, period, filters):
         by_kind[kind][period.bar_of(at)] += calls
         by_time[at] += calls
-    counts: dict[tuple[str, str], list[int]] = {
-        (KIND_NAMES[kind], kind): by_kind[kind] for kind in kinds if kind in by_kind
-    }
+    counts = [layer(KIND_NAMES[kind], kind, by_kind[kind]) for kind in kinds if kind in by_kind]
     gaps = gaps_in_all(apis, period.start, period.end, now)
     refusals = FailedCall.objects.filter(
         api__in=apis,
         kind__in=kinds,
         started_at__gte=_start_of_latest(by_time, page * ROWS_A_PAGE, period.end),
-        started_at__lt=max(by_time, default=period.start) + grain,
+        started_at__lt=min(period.end, max(by_time, default=period.start) + QUARTER),
     )
     listed = apply_filters(refusals, filters).order_by("-started_at", "-pk")[
         (page - 1) * ROWS_A_PAGE : page * ROWS_A_PAGE
@@ -85,7 +82,7 @@ def refusals_page(request: HttpRequest) -> HttpResponse:
         "refresh_s": shown.refresh_s(now),
         "apis": all_apis,
         "api": dimensions and dimensions.api,
-        "names": name_choices(dimensions) if dimensions else {},
+        "names": name_choices(dimensions, chosen) if dimensions else {},
         "teams": team_choices(request),
         "chosen": chosen,
         "kinds": KIND_NAMES,

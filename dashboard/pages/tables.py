@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple
 
 from django.http import HttpRequest
@@ -10,13 +11,15 @@ from django.http import HttpRequest
 from dashboard.catalog.dimensions import DIMENSIONS, Dimensions
 from dashboard.catalog.teams import NO_TEAM, Teams, team_names
 from dashboard.core.period import Period
-from dashboard.models import Account, Name
+from dashboard.models import Account, Client, Endpoint, Name
 from dashboard.quotas.history import emptying_refusals
 from dashboard.ui.lists import Listing, listing
 from dashboard.usage.failures import error_codes
 from dashboard.usage.totals import Filters, Totals, apply_filters, regrouped, usage_by
 
 ERRORS_A_PAGE = 10
+MOST_CHOICES = 500  # in a filter. The page of any other name links to its calls
+_MODELS: dict[str, Any] = {"endpoint": Endpoint, "client": Client, "account": Account}
 
 CALLERS = ("endpoint", "client")
 
@@ -37,6 +40,7 @@ class UsageTableRow:
     totals: Totals
     share: float
     joined: int  # credentials, besides its own
+    sparkline: Callable[[], dict[str, Any]] | None  # drawn only for the rows that are shown
 
 
 _ORDERS: dict[str, Callable[[UsageTableRow], Any]] = {
@@ -79,6 +83,7 @@ def usage_table(
     dimension: str,
     peaks: Mapping[Name, float] | None = None,
     joined: Mapping[int, int] | None = None,
+    sparkline_of: Callable[[Name], dict[str, Any]] | None = None,
 ) -> UsageTable:
     """`peaks` adds what was counted to what the readings of each name's calls said."""
     usage = breakdown.of(dimension)
@@ -86,9 +91,11 @@ def usage_table(
     rows = []
     for (name,), totals in usage.items():
         totals.add(Totals(peak=(peaks or {}).get(name)))
-        rows.append(
-            UsageTableRow(name, totals, totals.calls / everything, (joined or {}).get(name.pk, 0))
+        share, credentials = totals.calls / everything, (joined or {}).get(name.pk, 0)
+        sparkline = (
+            partial(sparkline_of, name) if sparkline_of and dimension == "endpoint" else None
         )
+        rows.append(UsageTableRow(name, totals, share, credentials, sparkline))
     order = request.GET.get("order", "")
     order = order if order in _ORDERS else "calls"
     rows.sort(key=lambda row: (_ORDERS[order](row), -row.totals.calls, str(row.name)))
@@ -130,13 +137,20 @@ def chosen_names(request: HttpRequest, dimensions: Dimensions) -> dict[str, Name
     """The endpoint, client and account that the URL narrows a page to."""
     return {
         dimension: dimensions.of(dimension)[pk]
-        for dimension in DIMENSIONS
-        if (pk := id_in(request, dimension)) and pk in dimensions.of(dimension).rows
+        for dimension, model in _MODELS.items()
+        if (pk := id_in(request, dimension))
+        and model.objects.filter(api=dimensions.api, pk=pk).exists()
     }
 
 
-def name_choices(dimensions: Dimensions) -> dict[str, list[Name]]:
-    return {dimension: dimensions.of(dimension).standing() for dimension in DIMENSIONS}
+def name_choices(dimensions: Dimensions, chosen: Mapping[str, Name]) -> dict[str, list[Name]]:
+    """Returns the names to offer as filters: those that called last, and the URL's own."""
+    choices = {}
+    for dimension, model in _MODELS.items():
+        latest = model.objects.filter(api=dimensions.api).order_by("-last_at")[:MOST_CHOICES]
+        names = dimensions.of(dimension).many(latest.values_list("pk", flat=True))
+        choices[dimension] = sorted(filter(None, {*names.values(), chosen.get(dimension)}), key=str)
+    return choices
 
 
 def team_filters(request: HttpRequest, apis: Iterable[Dimensions], filters: Filters) -> Filters:

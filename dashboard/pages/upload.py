@@ -9,6 +9,8 @@ from django.http import HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404, render
 from django.views.decorators.http import require_GET, require_http_methods
 
+from dashboard.core.grains import MINUTE
+from dashboard.core.period import whole_steps
 from dashboard.models import Role, Upload
 from dashboard.recording.uploads import STALLED_S, start_upload
 from dashboard.ui.responses import redirect_page
@@ -43,9 +45,10 @@ def import_progress(request: HttpRequest, pk: int) -> HttpResponse:
     upload = get_object_or_404(Upload, pk=pk)
     if upload.api and upload.first_at and upload.last_at:
         messages.success(request, upload.message)
+        minutes = whole_steps((upload.first_at, upload.last_at + 1), MINUTE)
         return redirect_page(
             request,
-            f"{upload.api.get_absolute_url()}?{range_query(upload.first_at, upload.last_at + 1)}",
+            f"{upload.api.get_absolute_url()}?{range_query(*minutes)}",
         )
     over = upload.step in (Upload.Step.DONE, Upload.Step.FAILED)
     stalled = not over and upload.updated_at < time.time() - STALLED_S

@@ -1,16 +1,20 @@
 """What needs attention now."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from dataclasses import dataclass, replace
+from typing import Any, Literal, NamedTuple
+
+from django.utils.timezone import get_current_timezone
 
 from dashboard.catalog.dimensions import Dimensions
 from dashboard.core.grains import DAY, HOUR
 from dashboard.models import Incident
 from dashboard.quotas.blind_spots import blind_spots
+from dashboard.quotas.charts import small_gauge_chart
 from dashboard.quotas.gauge import Gauge
 from dashboard.quotas.riskiest import gauges_by_id, notable_ids
 from dashboard.quotas.thresholds import lowest_near_share
+from dashboard.usage.ranges import preset_query
 
 MOST_WARNINGS = 30  # of an API, for each reason
 
@@ -24,6 +28,7 @@ class QuotaWarning:
 
     gauge: Gauge
     tone: Tone
+    chart: dict[str, Any] | None = None
 
     def __str__(self) -> str:
         return f"{self.gauge.api.slug} {self.gauge.title}"
@@ -34,10 +39,14 @@ class QuotaWarning:
         return self.tone == "near" and self.gauge.only_foreseen
 
     @property
-    def range(self) -> str:
-        """The preset that shows the gauge's whole window."""
+    def url(self) -> str:
+        """The gauge's page, with a range that shows its whole window."""
         window_s = self.gauge.window_s or 0
-        return "30d" if window_s > DAY else "24h" if window_s > HOUR else "1h"
+        preset = "30d" if window_s > DAY else "24h" if window_s > HOUR else "1h"
+        return f"{self.gauge.get_absolute_url()}?{preset_query(preset, get_current_timezone())}"
+
+    def with_chart(self, now: float) -> "QuotaWarning":
+        return replace(self, chart=small_gauge_chart(self.gauge, now))
 
     @property
     def rank(self) -> tuple[object, ...]:

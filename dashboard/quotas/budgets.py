@@ -29,7 +29,7 @@ def charges_between(
     dimensions: Dimensions, limit: Limit, start: float, end: float, by: Sequence[str] = ()
 ) -> Iterator[Charge]:
     """Yields a budget's charges between two times. One key may come several times."""
-    return _charges(dimensions, limit, buckets_between(dimensions.api, start, end, SECOND), by)
+    return charges_in(dimensions, limit, buckets_between(dimensions.api, start, end, SECOND), by)
 
 
 def charges_in_order(
@@ -41,7 +41,7 @@ def charges_in_order(
     if not limit.sliding:  # nothing leaves it, so totals stand for what came before
         found = charges_between(dimensions, limit, first, start, caller)
         earlier, first = [(first, *one.key, one.amount) for one in found], start
-    later = _charges(dimensions, limit, _finest(dimensions, limit, first, end), ("at", *caller))
+    later = charges_in(dimensions, limit, _finest(dimensions, limit, first, end), ("at", *caller))
     return sorted([*earlier, *((*one.key, one.amount) for one in later)])
 
 
@@ -52,7 +52,7 @@ def budget_use(
     start, reset_at = window_at(limit, now)
     if reset_at is None:
         buckets = _finest(dimensions, limit, start, end)
-        found = list(_charges(dimensions, limit, buckets, ("at", "grain")))
+        found = list(charges_in(dimensions, limit, buckets, ("at", "grain")))
     else:
         found = list(charges_between(dimensions, limit, start, end))
     spent: dict[float, float] = {}
@@ -73,7 +73,10 @@ def _finest(dimensions: Dimensions, limit: Limit, start: float, end: float) -> Q
     return Q(api=dimensions.api, grain=grain, at__gte=floor_to(start, grain), at__lt=end)
 
 
-def _charges(dimensions: Dimensions, limit: Limit, rows: Q, by: Sequence[str]) -> Iterator[Charge]:
+def charges_in(
+    dimensions: Dimensions, limit: Limit, rows: Q, by: Sequence[str]
+) -> Iterator[Charge]:
+    """Yields a budget's charges in some of the rollups."""
     filters = calls_under(dimensions, Owner(None, None), limit)
     for key, one in priced(
         dimensions.api, apply_filters(ModelUsage.objects.filter(rows), filters), by

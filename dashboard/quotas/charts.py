@@ -1,46 +1,149 @@
-"""The chart of a quota's use against its limit."""
+"""The charts of quotas: one's use by client under its limit, and many side by side."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from itertools import pairwise
 from typing import Any
 
-from dashboard.core.formatting import number
-from dashboard.core.period import Period
+from django.core.cache import cache
+from django.utils import timezone
+
+from dashboard.catalog.dimensions import Dimensions
+from dashboard.core.formatting import instant, number
+from dashboard.core.grains import MINUTE, QUARTER, SECOND
+from dashboard.core.period import Period, make_period, whole_steps
+from dashboard.models import Name
 from dashboard.quotas.forecast.projection import Point
 from dashboard.quotas.gauge import Gauge
-from dashboard.quotas.history import Peak, gaps_in_readings, peak_series
-from dashboard.ui.charts import Chart, Values, over_time, wall_clock
+from dashboard.quotas.history import (
+    Peak,
+    gaps_in_readings,
+    peak_series,
+    peaks_by_bar,
+    refusals_by_bar,
+)
+from dashboard.quotas.holdings import UNKNOWN, UNSEEN, Holding
+from dashboard.quotas.stacks import stacks_of_calls, stacks_of_rollups
+from dashboard.ui.charts import (
+    Chart,
+    Values,
+    layer,
+    over_time,
+    refusal_marks,
+    small_chart,
+    wall_clock,
+)
+from dashboard.usage.charts import named_layers
+from dashboard.usage.coverage import gaps_between
+
+SMALL_CHART_KEPT_S = 5  # its page refreshes each second
+SHARE_ROWS = 12
+_ROUGH = (
+    "Some of this use cannot be split by client from totals. A shorter range may show more, for as"
+    " long as its single calls are kept."
+)
+_UNCOSTED = "Some of this use cannot be split by client, since not every call's cost is known."
 
 
-def gauge_chart(gauge: Gauge, period: Period, now: float) -> Chart:
+def gauge_chart(dimensions: Dimensions, gauge: Gauge, shown: Period, now: float) -> Chart:
+    """Returns the use in the quota's window at each bar's peak, stacked by client."""
+    finest = SECOND if shown.step == MINUTE else shown.step
+    period = make_period(shown.start, shown.end, shown.zone, finest)
+    stacks = stacks_of_calls(dimensions, gauge, period, now)
+    if is_rough := stacks is None:
+        finest = max(shown.step, gauge.finest_grain)
+        period = make_period(shown.start, shown.end, shown.zone, finest)
     peaks, gaps = peak_series(gauge, period), gaps_in_readings(gauge, period, now)
-    use_is_known = any(peak.used is not None for peak in peaks) or all(
-        peak.lowest is None for peak in peaks
-    )
-    heights = [peak.used if use_is_known else peak.lowest for peak in peaks]
-    limits, marks = _limit_line(period, peaks)
-    refused = [
-        (height if height is not None else limit or 0) if peak.refused else None
-        for peak, height, limit in zip(peaks, heights, limits, strict=True)
-    ]
-    series: list[dict[str, Any]] = [
-        {
-            "name": "Peak use" if use_is_known else "Least left",
-            "tone": "calls",
-            "as": "bars",
-            "values": heights,
-        },
+    if stacks is None:
+        stacks = stacks_of_rollups(dimensions, gauge, period, peaks, now)
+    series = _layers(dimensions, stacks)
+    heights: Values = [one and round(sum(one.parts.values()), 4) for one in stacks]
+    if not series:  # with no limit, a reading says only what is left
+        heights = [peak.lowest for peak in peaks]
+        series = [layer("Least left", "calls", heights)]
+    limits, marks = _limit_line(gauge, period, peaks)
+    refused = [peak.refused for peak in peaks]
+    if period.step < MINUTE:
+        refused = refusals_by_bar(gauge, period)
+    tops = [max(height or 0, limit or 0) for height, limit in zip(heights, limits, strict=True)]
+    series += [
         {"name": "Limit", "tone": "limit", "as": "steps", "values": limits},
-        {
-            "name": "Refused",
-            "tone": "refused",
-            "as": "crosses",
-            "heights": refused,
-            "values": [peak.refused or None for peak in peaks],
-        },
+        refusal_marks(refused, tops),
     ]
     drawn = [one for one in series if any(value is not None for value in one["values"])]
-    return over_time(period, gauge.unit, drawn, gaps) | {"marks": marks}
+    is_unsplit = any(one and UNKNOWN in one.parts for one in stacks)
+    return over_time(period, gauge.unit, drawn, gaps) | {
+        "title": "In flight at once" if gauge.kind == "concurrency" else "Use within its window",
+        "marks": marks,
+        "windows": [one and (instant(one.since), instant(one.until)) for one in stacks],
+        "note": (_ROUGH if is_rough else _UNCOSTED) if is_unsplit else "",
+    }
+
+
+def small_gauge_chart(gauge: Gauge, now: float) -> dict[str, Any] | None:
+    """Returns the small chart of a quota's present window, or of its last minutes."""
+
+    def draw() -> dict[str, Any] | None:
+        start = now - gauge.state.look_back_s
+        if not gauge.state.is_short:
+            start = (gauge.level.reset_at or now) - (gauge.window_s or gauge.state.open_s)
+        span = whole_steps((min(start, now - QUARTER), now + 1), MINUTE)
+        period = make_period(*span, timezone.get_current_timezone())
+        chart = gauge_chart(Dimensions(gauge.api), gauge, period, now)
+        return small_chart(with_forecast(chart, period, gauge, now))
+
+    return kept_briefly(f"quota-{gauge.id}", now, draw) if gauge.has_figures else None
+
+
+def kept_briefly(
+    key: str, now: float, draw: Callable[[], dict[str, Any] | None]
+) -> dict[str, Any] | None:
+    """Returns a small chart that is drawn once for all the refreshes of a few seconds."""
+    zone, tick = timezone.get_current_timezone_name(), now // SMALL_CHART_KEPT_S
+    return cache.get_or_set(f"chart:{key}:{zone}:{tick}", draw, SMALL_CHART_KEPT_S)
+
+
+def share_chart(peaks: Mapping[Gauge, float], period: Period, now: float) -> Chart | None:
+    """Returns the endpoints with a quota of their own against time, the tightest first."""
+    own = sorted((one for one in peaks if one.endpoint), key=lambda one: -peaks[one])
+    if len({gauge.endpoint for gauge in own}) < 2:
+        return None
+    gauges, api = own[:SHARE_ROWS], own[0].api
+    bars = peaks_by_bar(api, gauges, period)
+    has_accounts = len({gauge.account for gauge in gauges}) > 1
+    rows = [
+        {
+            "name": f"{gauge.title} · {gauge.account}" if has_accounts else gauge.title,
+            "query": f"quota={gauge.id}",
+            "near": gauge.near,
+            "values": [bar.share for bar in bars[gauge]],
+        }
+        for gauge in gauges
+        if gauge in bars
+    ]
+    note = (
+        f"These are the {len(rows)} tightest of {len(own):,} quotas."
+        if len(own) > len(rows)
+        else ""
+    )
+    gaps = gaps_between(api, period.start, period.end, now)
+    chart = over_time(period, "peak share of the limit", rows, gaps)
+    return chart | {"type": "shares", "note": note}
+
+
+def _layers(dimensions: Dimensions, stacks: Sequence[Holding | None]) -> list[dict[str, Any]]:
+    ids = {pk for one in stacks if one for pk in one.parts}
+    values = {pk: [one and one.parts.get(pk) for one in stacks] for pk in ids}
+    rest = [
+        layer(name, tone, values.pop(pk)) | {"hatch": hatch}
+        for pk, name, tone, hatch in (
+            (UNSEEN, "Use that we did not see", "unseen", 1),
+            (UNKNOWN, "Client not known", "unknown", 0),
+        )
+        if pk in values
+    ]
+    by_name: dict[Name, Values] = {dimensions.clients[pk]: own for pk, own in values.items()}
+    clients = named_layers(dimensions, "client", by_name)
+    return [*(one | {"query": f"{one['query']}&status=served"} for one in clients), *rest]
 
 
 def with_forecast(chart: Chart, period: Period, gauge: Gauge, now: float) -> Chart:
@@ -72,11 +175,12 @@ def _point_at(points: Sequence[Point], at: float) -> list[float]:
     return [first + (last - first) * part for first, last in zip(before, after, strict=True)]
 
 
-def _limit_line(period: Period, peaks: Sequence[Peak]) -> tuple[Values, list[tuple[str, str]]]:
-    """Returns the limit in each bar from the first reading to the last, and where it changed."""
+def _limit_line(
+    gauge: Gauge, period: Period, peaks: Sequence[Peak]
+) -> tuple[Values, list[tuple[str, str]]]:
+    """Returns the limit in each bar, as the nearest reading gave it, and where it changed."""
     limits: list[float | None] = []
     marks = []
-    last_read = max((n for n, peak in enumerate(peaks) if peak.high_limit), default=-1)
     current = None
     for n, peak in enumerate(peaks):
         if peak.low_limit and peak.high_limit:
@@ -92,5 +196,6 @@ def _limit_line(period: Period, peaks: Sequence[Peak]) -> tuple[Values, list[tup
                     (wall_clock(period.edges[n]), f"Limit {number(before)} → {number(after)}")
                 )
             current = after
-        limits.append(max(current, peak.high_limit or 0) if current and n <= last_read else None)
-    return limits, marks
+        limits.append(max(current, peak.high_limit or 0) if current else None)
+    first = next(filter(None, limits), gauge.state.size)
+    return [limit or first for limit in limits], marks

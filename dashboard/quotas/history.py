@@ -4,18 +4,25 @@ from collections import defaultdict
 from collections.abc import Collection
 from dataclasses import dataclass
 
-from django.db.models import Exists, F, Max, OuterRef, QuerySet, Sum
+from django.db.models import Count, Exists, F, Max, OuterRef, Q, QuerySet, Sum
+from django.db.models.functions import Floor
 
 from dashboard.catalog.dimensions import Dimensions
 from dashboard.core.grains import HOUR, MINUTE, QUARTER, ceil_to, coarsest_grain, floor_to
 from dashboard.core.period import Period, Span, find_gaps
-from dashboard.models import Api, Poll, QuotaPeak, QuotaSpend, RefusalCount, Series
+from dashboard.models import Api, FailedCall, Poll, QuotaPeak, QuotaSpend, RefusalCount, Series
 from dashboard.quotas.gauge import Gauge
 from dashboard.quotas.identity import owner_of
 from dashboard.quotas.level import peak_share
 from dashboard.quotas.limit_kinds import KINDS_THAT_COUNT_CALLS
 from dashboard.usage.coverage import SILENT_S, gaps_between
-from dashboard.usage.totals import Filters, apply_filters, buckets_between, usage_by_id
+from dashboard.usage.totals import (
+    Filters,
+    apply_filters,
+    buckets_between,
+    buckets_of_bars,
+    usage_by_id,
+)
 
 FEW_SERIES = 20  # naming more than this in a query saves little
 POLL_GRACE = 1.5  # of its interval, for which a poll's reading stands
@@ -32,6 +39,12 @@ class Peak:
     refused: int = 0
     emptied: bool = False  # it refused a call for want of room, however little we counted
 
+    @property
+    def share(self) -> float | None:
+        size = self.low_limit
+        share = round(self.used / size, 4) if self.used is not None and size else None
+        return max(1, share or 0) if self.emptied else share
+
 
 def _known(*values: float | None) -> list[float]:
     return [value for value in values if value is not None]
@@ -41,25 +54,32 @@ def peaks_by_bar(api: Api, gauges: Collection[Gauge], period: Period) -> dict[Ga
     """Returns the bars of each gauge that has a peak or a refusal in the period."""
     by_id = {pk: gauge for gauge in gauges for pk in gauge.ids}
     bars: dict[Gauge, list[Peak]] = defaultdict(lambda: [Peak() for _ in range(period.bars)])
-    grain = coarsest_grain(period.edges)
-    rows = QuotaPeak.objects.filter(api=api, grain=grain, at__gte=period.start, at__lt=period.end)
+    buckets, rest = buckets_of_bars(period)
+    # A count over a long window has a peak for each quarter-hour, and none for each minute.
+    for grain in {gauge.finest_grain for gauge in gauges}:
+        own = [pk for pk, gauge in by_id.items() if gauge.finest_grain == grain]
+        ends = (Q(grain=grain, at__gt=start - grain, at__lt=end) for start, end in rest)
+        buckets += (one & Q(series__in=own) for one in ends)
+    rows = QuotaPeak.objects.filter(api=api)
     rows = rows.filter(series__in=by_id) if len(by_id) <= FEW_SERIES else rows
     columns = ("series", "at", "used", "lowest", "low_limit", "high_limit")
-    for pk, at, used, lowest, low_limit, high_limit in rows.values_list(*columns):
+    found = (row for some in buckets for row in rows.filter(some).values_list(*columns))
+    for pk, at, used, lowest, low_limit, high_limit in found:
         if gauge := by_id.get(pk):
             bar = bars[gauge][period.bar_of(at)]
             bar.used = max(_known(bar.used, used), default=None)
             bar.lowest = min(_known(bar.lowest, lowest), default=None)
             bar.low_limit = min(_known(bar.low_limit, low_limit), default=None)
             bar.high_limit = max(_known(bar.high_limit, high_limit), default=None)
-    for gauge, own in bars.items():
-        for bar in own:
+    for gauge, peaks in bars.items():
+        for bar in peaks:
             if bar.used is not None and bar.high_limit is None:  # we counted it
                 bar.low_limit = bar.high_limit = gauge.state.size
     refusals = _refusals(api, period.start, period.end)
     refusals = refusals.filter(quota__in=by_id) if len(by_id) <= FEW_SERIES else refusals
-    buckets = refusals.values_list("quota", F("minute") - F("minute") % grain, "kind")
-    for pk, at, kind, calls in buckets.annotate(Sum("refusals")):
+    grain = coarsest_grain(period.edges[1:-1] or period.edges)
+    by_time = refusals.values_list("quota", F("minute") - F("minute") % grain, "kind")
+    for pk, at, kind, calls in by_time.annotate(Sum("refusals")):
         if gauge := by_id.get(pk):
             bar = bars[gauge][period.bar_of(at)]
             bar.refused += int(calls)
@@ -77,6 +97,24 @@ def _refusals(api: Api, start: float, end: float) -> QuerySet[RefusalCount]:
 
 def refusals_of(gauge: Gauge, start: float, end: float) -> QuerySet[RefusalCount]:
     return _refusals(gauge.api, start, end).filter(quota=gauge.id)
+
+
+def refusals_by_bar(gauge: Gauge, period: Period) -> list[int]:
+    """Returns a quota's refusals in bars that are shorter than the minutes of its counts."""
+    caller = ("kind", "account", "endpoint", "client")
+    counts = refusals_of(gauge, period.start, period.end)
+    own = set(counts.values_list("minute", *caller))
+    failed = FailedCall.objects.filter(
+        api=gauge.api,
+        started_at__gte=period.start,
+        started_at__lt=period.end,
+        account__in={account for _, _, account, *_ in own},
+    )
+    bars = [0] * period.bars
+    for at, *whose, calls in failed.values_list(Floor("started_at"), *caller).annotate(Count("pk")):
+        if (floor_to(at, MINUTE), *whose) in own:
+            bars[period.bar_of(at)] += calls
+    return bars
 
 
 def emptying_refusals(api: Api, start: float, end: float) -> QuerySet[RefusalCount]:
@@ -112,7 +150,7 @@ def gaps_in_readings(gauge: Gauge, period: Period, now: float) -> list[Span]:
     intervals = [poll.wait_s for poll in polls if poll.may_read(gauge.quota)]
     if not intervals:
         return gaps
-    grain = min(coarsest_grain(period.edges), HOUR)
+    grain = min(coarsest_grain(period.edges[1:-1] or period.edges), HOUR)
     lasts_s = grain + POLL_GRACE * max(0, *intervals)
     peaks = QuotaPeak.objects.filter(
         api=gauge.api,

@@ -143,6 +143,14 @@ def spending(
 
     Whole quarter-hours come from rollups, which are kept for good, and the rest from single calls.
     """
+    spends, unseen, measured = spends_by_caller(dimensions, gauge, start, end, now)
+    return _summed(spends, start, end, unseen, measured)
+
+
+def spends_by_caller(
+    dimensions: Dimensions, gauge: Gauge, start: float, end: float, now: float
+) -> tuple[dict[Caller, Spend], float, bool]:
+    """Returns what each caller spent, the unseen use, and whether any amount was measured."""
     entries: dict[Caller, _Entry] = defaultdict(_Entry)
     if gauge.reading:
         _add_reported(entries, dimensions, gauge, start, end)
@@ -170,7 +178,7 @@ def spending(
         spends |= {
             c: _unmeasured(e) for c, e in entries.items() if e.unstated and not e.costs_usage
         }
-    return _summed(spends, start, end, max(0, round(unseen, 1)), measured)
+    return spends, max(0, round(unseen, 1)), measured
 
 
 def spending_by_quarter(

@@ -5,12 +5,14 @@ from collections.abc import Iterator, Sequence
 from math import inf
 
 import msgspec
-from django.db.models import Count, F, Max, Min, QuerySet
+from django.db.models import Count, F, Max, Min, Q, QuerySet
 from django.db.models.functions import Floor
 from msgspec import Struct
 
 from collector.spool.skew import MAX_AHEAD_S
+from dashboard.catalog.dimensions import DIMENSIONS
 from dashboard.core.grains import DAY, MINUTE, QUARTER, floor_to
+from dashboard.core.period import whole_steps
 from dashboard.models import Api, Outcome, StoredCall, Total, Usage
 from dashboard.usage.totals import Filters, apply_filters, calls_between
 
@@ -20,6 +22,12 @@ MINUTES_KEPT_S = 100 * DAY
 REFUSALS_KEPT_S = 400 * DAY
 QUARTERS_A_QUERY = 20
 USUAL = -1.0
+
+_HAS_OUTCOME: dict[int, Q] = {
+    Outcome.OK: Q(calls__gt=F("refused") + F("errors")),
+    Outcome.REFUSED: Q(refused__gt=0),
+    Outcome.ERROR: Q(errors__gt=0),
+}
 
 
 class StoredReading(Struct, frozen=True, array_like=True, gc=False):
@@ -62,6 +70,12 @@ def kept_spans(api: Api, start: int, end: int, now: float) -> list[tuple[int, in
     return [span for span in (*spans, (start, end)) if span[0] < span[1]]
 
 
+def are_kept(api: Api, start: float, end: float, now: float) -> bool:
+    """Returns whether no call has been pruned from the quarter-hours that a range touches."""
+    span = whole_steps((start, end), QUARTER)
+    return kept_spans(api, *span, now) == [span]
+
+
 def accepted_calls(api: Api) -> QuerySet[StoredCall]:
     """Returns the calls that can show a limit to have room again.
 
@@ -101,7 +115,7 @@ class AcceptedCalls:
 
 
 def latest_call_ids(api: Api, start: float, end: float, filters: Filters, count: int) -> list[int]:
-    """Newest first."""
+    """Returns the newest first. The filters may also name outcomes and statuses."""
     ids: list[int] = []
     for first, last in _spans_with_calls(api, start, end, filters) if filters else [(start, end)]:
         calls = apply_filters(calls_between(api, first, last), filters).order_by("-started_at")
@@ -119,9 +133,10 @@ def _spans_with_calls(
     if first is None:
         return
     rollups = Usage.objects.filter(api=api, grain=QUARTER, at__gte=floor_to(first, QUARTER))
-    quarters = (
-        apply_filters(rollups, filters).order_by("-at").values_list("at", flat=True).distinct()
-    )
+    outcomes = Q(*(_HAS_OUTCOME[one] for one in filters.get("outcome", ())), _connector=Q.OR)
+    names = {one: ids for one, ids in filters.items() if one in DIMENSIONS}
+    rollups = apply_filters(rollups.filter(outcomes), names)
+    quarters = rollups.order_by("-at").values_list("at", flat=True).distinct()
     before = end
     while some := list(quarters.filter(at__lt=before)[:QUARTERS_A_QUERY]):
         yield from ((max(start, at), min(end, at + QUARTER)) for at in some)

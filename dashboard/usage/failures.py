@@ -7,31 +7,27 @@ from typing import Any
 from django.db.models import Count, F, Max, Q, Sum
 from django.db.models.functions import Floor
 
-from dashboard.core.grains import MINUTE, cover
+from dashboard.core.grains import MINUTE, QUARTER, cover
+from dashboard.core.period import Period
 from dashboard.models import Api, FailedCall, FailureCount
 from dashboard.usage.totals import Filters, apply_filters
 
 
 def refusals_by_time(
-    apis: Sequence[Api],
-    kinds: Sequence[str],
-    start: int,
-    end: int,
-    grain: int,
-    filters: Filters | None,
-) -> list[tuple[int, str, int]]:
-    """Bucket, kind and count. The range holds whole buckets."""
+    apis: Sequence[Api], kinds: Sequence[str], period: Period, filters: Filters | None
+) -> Iterator[tuple[int, str, int]]:
+    """Yields times, kinds and counts. Each count is of one bar, and at most a quarter-hour."""
     theirs = Q(api__in=apis, kind__in=kinds)
-    if grain == MINUTE:
-        calls = FailedCall.objects.filter(theirs, started_at__gte=start, started_at__lt=end)
-        minutes = apply_filters(calls, filters).values_list(
-            Floor(F("started_at") / grain) * grain, "kind"
-        )
-        counts = minutes.annotate(Count("pk"))
-    else:
-        rollups = FailureCount.objects.filter(theirs, grain=grain, at__gte=start, at__lt=end)
-        counts = apply_filters(rollups, filters).values_list("at", "kind").annotate(Sum("calls"))
-    return [(int(at), kind, int(count)) for at, kind, count in counts]
+    grains = [QUARTER] if period.step >= QUARTER else []
+    for grain, start, end in cover(period.start, period.end, grains):
+        if grain:
+            rollups = FailureCount.objects.filter(theirs, grain=grain, at__gte=start, at__lt=end)
+            rows = apply_filters(rollups, filters).values_list("at", "kind").annotate(Sum("calls"))
+        else:
+            calls = FailedCall.objects.filter(theirs, started_at__gte=start, started_at__lt=end)
+            minute = Floor(F("started_at") / MINUTE) * MINUTE
+            rows = apply_filters(calls, filters).values_list(minute, "kind").annotate(Count("pk"))
+        yield from ((int(max(at, start)), kind, int(count)) for at, kind, count in rows)
 
 
 def error_codes(

@@ -2,9 +2,10 @@
 
 import operator
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import pairwise
+from math import gcd
 from typing import Any
 
 from django.db.models import Count, F, Max, Q, QuerySet, Sum
@@ -12,10 +13,10 @@ from django.db.models.functions import Floor
 
 from collector.limit import Limit
 from dashboard.catalog.dimensions import Dimensions
-from dashboard.core.grains import MINUTE, coarsest_grain, cover
+from dashboard.core.grains import MINUTE, cover
 from dashboard.core.latency import BOUNDS_MS, LATENCY_COLUMNS, percentile_ms
-from dashboard.core.period import Period
-from dashboard.models import Api, MinuteTotal, Outcome, StoredCall, Total, Usage
+from dashboard.core.period import Period, Span
+from dashboard.models import Api, MinuteTotal, Name, Outcome, StoredCall, Total, Usage
 
 Filters = Mapping[str, Sequence[int]]  # such as {"endpoint": the ids of its rows}
 
@@ -183,34 +184,56 @@ def _grouped(
             yield from calls.values("cost_unit", *by).annotate(**sums)
 
 
+def buckets_of_bars(period: Period) -> tuple[list[Q], list[Span]]:
+    """Returns conditions for the fewest rollups that fill each bar, and the spans that none fit."""
+    starts: dict[int, list[int]] = defaultdict(list)
+    rest: list[Span] = []
+    for edges in pairwise(period.edges):
+        for grain, start, end in cover(*edges):
+            if grain:
+                starts[grain] += range(int(start), int(end), grain)
+            else:
+                rest.append((rest.pop()[0] if rest and rest[-1][1] == start else start, end))
+    return [
+        Q(grain=grain, at__in=ats[first : first + BUCKETS_A_QUERY])
+        for grain, ats in starts.items()
+        for first in range(0, len(ats), BUCKETS_A_QUERY)
+    ], rest
+
+
 def usage_series(api: Api, period: Period, filters: Filters | None = None) -> list[Totals]:
-    """The counts of each bar."""
-    rows: Iterable[Mapping[str, Any]]
-    if coarsest_grain(period.edges) != MINUTE:
-        rows = _rollups_of_bars(api, period, filters)
-    elif filters:
-        calls = apply_filters(calls_between(api, period.start, period.end), filters)
-        rows = calls.values(at=Floor(F("started_at") / MINUTE) * MINUTE).annotate(**_CALL_COUNTS)
-    else:
-        minutes = MinuteTotal.objects.filter(api=api, at__gte=period.start, at__lt=period.end)
-        rows = minutes.values("at").annotate(**_ROLLUP_COUNTS)
+    """Returns the counts of each bar."""
     bars = [Totals() for _ in range(period.bars)]
-    for row in rows:
+    for row in _counts_by_time(api, period, filters):
         bars[period.bar_of(row["at"])].add(Totals.of(row))
     return bars
 
 
-def _rollups_of_bars(
-    api: Api, period: Period, filters: Filters | None
+def calls_by_bar(
+    dimensions: Dimensions, period: Period, dimension: str, filters: Filters | None
+) -> dict[Name, list[int]]:
+    """Returns each endpoint's or each client's calls in each bar."""
+    bars: dict[Name, list[int]] = defaultdict(lambda: [0] * period.bars)
+    names = dimensions.of(dimension)
+    for row in _counts_by_time(dimensions.api, period, filters, dimension):
+        bars[names[row[dimension]]][period.bar_of(row["at"])] += int(row["sum_calls"])
+    return dict(bars)
+
+
+def _counts_by_time(
+    api: Api, period: Period, filters: Filters | None, *by: str
 ) -> Iterator[Mapping[str, Any]]:
-    rollups = apply_filters(Usage.objects.all(), filters) if filters else Total.objects.all()
-    starts: dict[int, list[int]] = defaultdict(list)
-    for edges in pairwise(period.edges):
-        for grain, start, end in cover(*edges):
-            assert grain
-            starts[grain] += range(int(start), int(end), grain)
-    for grain, ats in starts.items():
-        for offset in range(0, len(ats), BUCKETS_A_QUERY):
-            some = ats[offset : offset + BUCKETS_A_QUERY]
-            rows = rollups.filter(api=api, grain=grain, at__in=some)
-            yield from rows.values("at").annotate(**_ROLLUP_COUNTS)
+    is_whole_api = not (filters or by)
+    rollups = Total.objects.all() if is_whole_api else apply_filters(Usage.objects.all(), filters)
+    buckets, rest = buckets_of_bars(period)
+    for some in buckets:
+        yield from rollups.filter(some, api=api).values("at", *by).annotate(**_ROLLUP_COUNTS)
+    for start, end in rest:
+        unit = gcd(MINUTE, period.step, int(start), int(end))
+        if is_whole_api and unit == MINUTE:
+            minutes = MinuteTotal.objects.filter(api=api, at__gte=start, at__lt=end)
+            yield from minutes.values("at").annotate(**_ROLLUP_COUNTS)
+        else:
+            calls = apply_filters(calls_between(api, start, end), filters)
+            at = Floor(F("started_at") / unit) * unit
+            yield from calls.values(*by, at=at).annotate(**_CALL_COUNTS)

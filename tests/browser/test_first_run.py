@@ -43,6 +43,7 @@ def test_from_the_first_run_link_to_a_warning_and_a_429(installation, visitor):
         expect(page.locator("#warnings")).to_contain_text("1 of 5 calls left")
 
         page.locator("#api-copera").click()
+        page.get_by_role("link", name="Outcome").click()
         plot = page.locator("#traffic-chart .plot")
         expect(plot.locator(".bars").first).to_be_attached()
         plot.evaluate(

@@ -5,11 +5,14 @@ const plotlyUrl = document.currentScript.dataset.plotly;
 const dark = matchMedia("(prefers-color-scheme: dark)");
 const MAX_LABELLED_MARKS = 3;
 const TICK_FORMATS = [
-  { dtickrange: [null, 86399999], value: "%H:%M\n%-d %b" },
+  { dtickrange: [null, 59999], value: "%H:%M:%S\n%-d %b" },
+  { dtickrange: [60000, 86399999], value: "%H:%M\n%-d %b" },
   { dtickrange: [86400000, 27 * 86400000], value: "%-d %b" },
   { dtickrange: ["M1", "M11"], value: "%b %Y" },
   { dtickrange: ["M12", null], value: "%Y" },
 ];
+const HATCHES = ["", "/", "|", "-"]; // as `.key.hatch-1` and on, in the stylesheet
+const NARROW_PX = 560;
 let plotlyLoaded;
 
 const token = (name) => getComputedStyle(document.documentElement).getPropertyValue(`--${name}`).trim();
@@ -17,15 +20,36 @@ const dataOf = (figure) => JSON.parse(figure.querySelector("script").textContent
 // Times are wall-clock text. Read as UTC, they give distances on the axis.
 const position = (time) => Date.parse(`${time.replace(" ", "T")}Z`);
 
-function timeTraces({ edges, labels, series }) {
-  const widths = labels.map((_, n) => Math.abs(position(edges[n + 1]) - position(edges[n])));
-  const middles = widths.map((width, n) => new Date(position(edges[n]) + width / 2).toISOString().slice(0, -1));
-  return series.map(({ name, tone, as, values, heights }) => {
+// Plotly reads some HTML in its labels, and names come from other people.
+const plain = (text) => text.replaceAll("&", "&amp;").replaceAll("<", "&lt;").replaceAll(">", "&gt;");
+// An endpoint keeps its method and the end of its path.
+const shortened = (text, most) => (text.length > most ? `${text.match(/^[A-Z]+ |/)[0]}…${text.slice(6 - most)}` : text);
+const widthsOf = ({ edges, labels }) => labels.map((_, n) => Math.abs(position(edges[n + 1]) - position(edges[n])));
+const middlesOf = (chart) => widthsOf(chart).map((width, n) => new Date(position(chart.edges[n]) + width / 2).toISOString().slice(0, -1));
+const layersOf = (chart) => chart.series.filter(({ as }) => as === "bars");
+
+function tallestOf(chart) {
+  const stacks = chart.labels.map((_, n) => layersOf(chart).reduce((sum, { values }) => sum + values[n], 0));
+  return Math.max(0, ...stacks, ...chart.series.flatMap(({ as, values }) => (as === "steps" ? values : [])));
+}
+
+function timeTraces(chart) {
+  const { edges, labels, series, windows } = chart;
+  // A quota's use is a level, so its bars join up.
+  const width = widthsOf(chart).map((whole) => (windows ? whole : whole * 0.82));
+  const lift = tallestOf(chart) * 0.06;
+  return series.map(({ name, tone, as, values, heights, hatch = 0 }) => {
     const color = token(`chart-${tone}`);
-    const common = { name, x: middles, y: values, customdata: labels, hovertemplate: "%{y:,}" };
-    if (as === "bars") return { ...common, type: "bar", width: widths.map((w) => w * 0.82), marker: { color, line: { width: 0 } } };
+    const common = { name: plain(shortened(name, 40)), x: middlesOf(chart), customdata: labels };
+    if (as === "bars") {
+      const pattern = { shape: HATCHES[hatch % HATCHES.length], bgcolor: color, fgcolor: token("surface"), size: 6, solidity: 0.25 };
+      // A layer with nothing in a bar stays out of its tooltip.
+      const y = values.map((value) => (value === 0 && series.length > 3 ? null : value));
+      return { ...common, y, type: "bar", width, hovertemplate: "%{y:,.4~f}", marker: { color, pattern, line: { width: 0 } } };
+    }
     if (as === "crosses") {
-      return { ...common, y: heights, text: values, mode: "markers", cliponaxis: false, hovertemplate: "%{text:,} calls", marker: { color, symbol: "x", size: 8 } };
+      const y = heights.map((height) => (height === null ? null : height + lift));
+      return { ...common, y, text: values, mode: "markers", cliponaxis: false, hovertemplate: "%{text:,} calls", marker: { color, symbol: "x", size: 7 } };
     }
     // A limit spans the whole of each bar, so that a single one shows too.
     const ends = values.flatMap((_, n) => [edges[n], edges[n + 1]]);
@@ -35,29 +59,34 @@ function timeTraces({ edges, labels, series }) {
 
 function forecastTraces({ times, limit, tone, low, middle, high }) {
   const color = token(tone);
-  const common = { x: times, mode: "lines", hoverinfo: "skip", legendgroup: "forecast", showlegend: false };
+  const common = { x: times, mode: "lines", hoverinfo: "skip" };
   return [
     { ...common, x: [...times, ...times.toReversed()], y: [...high, ...low.toReversed()], fill: "toself", fillcolor: color, opacity: 0.2, line: { width: 0 } },
-    { ...common, y: middle, name: "Forecast", showlegend: true, line: { color, width: 2, dash: "dot" } },
-    { ...common, y: times.map(() => limit), legendgroup: "", line: { color: token("chart-limit"), width: 1.5, dash: "dash" } },
+    { ...common, y: middle, line: { color, width: 2, dash: "dot" } },
+    { ...common, y: times.map(() => limit), line: { color: token("chart-limit"), width: 1.5, dash: "dash" } },
   ];
 }
 
+function timeAxis({ edges, forecast }) {
+  return { type: "date", range: [edges[0], forecast?.until ?? edges.at(-1)], showgrid: false, linecolor: token("line"), automargin: true, unifiedhovertitle: { text: "%{customdata}" }, tickformatstops: TICK_FORMATS, tickangle: 0, ticklabelstandoff: 4 };
+}
+
+const BAND = { yref: "paper", y0: 0, y1: 1, layer: "below" };
+const gapShapes = ({ gaps }) => gaps.map(([x0, x1]) => ({ ...BAND, type: "rect", x0, x1, fillcolor: token("chart-gap"), line: { width: 0 } }));
+const dragging = () => ({ dragmode: matchMedia("(pointer: fine)").matches ? "select" : false, selectdirection: "h" });
+
 function timeFigure(chart) {
-  const { edges, gaps, marks, forecast } = chart;
-  const band = { yref: "paper", y0: 0, y1: 1, layer: "below" };
-  const tallest = Math.max(0, ...chart.series.flatMap((one) => one.values));
+  const { edges, marks, forecast } = chart;
+  const tallest = tallestOf(chart);
   const layout = {
+    ...dragging(),
     barmode: "stack",
     hovermode: "x unified",
-    showlegend: true,
-    dragmode: matchMedia("(pointer: fine)").matches ? "select" : false,
-    selectdirection: "h",
-    xaxis: { type: "date", range: [edges[0], forecast?.until ?? edges.at(-1)], showgrid: false, linecolor: token("line"), automargin: true, unifiedhovertitle: { text: "%{customdata}" }, tickformatstops: TICK_FORMATS, tickangle: 0, ticklabelstandoff: 4 },
-    yaxis: { rangemode: "tozero", fixedrange: true, gridcolor: token("line-soft"), zeroline: false, automargin: true, nticks: 5, separatethousands: true, ticklabelstandoff: 6, dtick: tallest < 4 ? 1 : undefined },
+    xaxis: timeAxis(chart),
+    yaxis: { range: [0, (tallest || 1) * 1.12], fixedrange: true, gridcolor: token("line-soft"), zeroline: false, automargin: true, nticks: 5, separatethousands: true, ticklabelstandoff: 6, dtick: tallest < 4 && chart.unit !== "dollars" ? 1 : undefined },
     shapes: [
-      ...gaps.map(([x0, x1], n) => ({ ...band, type: "rect", x0, x1, fillcolor: token("chart-gap"), line: { width: 0 }, name: "Not collecting", showlegend: n === 0 })),
-      ...marks.map(([x]) => ({ ...band, type: "line", x0: x, x1: x, line: { color: token("muted"), width: 1, dash: "dot" } })),
+      ...gapShapes(chart),
+      ...marks.map(([x]) => ({ ...BAND, type: "line", x0: x, x1: x, line: { color: token("muted"), width: 1, dash: "dot" } })),
     ],
     annotations: marks.slice(-MAX_LABELLED_MARKS).map(([x, text], n) => ({
       x, text, yref: "paper", y: 0.9 - n * 0.12, showarrow: false, bgcolor: token("surface"),
@@ -65,6 +94,19 @@ function timeFigure(chart) {
     })),
   };
   return [[...timeTraces(chart), ...(forecast ? forecastTraces(forecast) : [])], layout];
+}
+
+function sharesFigure(chart, narrow) {
+  const { edges, labels, series } = chart;
+  const rows = [...series.keys()];
+  const near = Math.min(0.99, series[0].near);
+  const cells = {
+    type: "heatmap", x: edges, y: rows, z: series.map(({ values }) => values), zmin: 0, zmax: 1, ygap: 3, showscale: false, hoverongaps: false,
+    text: series.map(({ name }) => labels.map((label) => `${plain(name)}<br>${label}`)), hovertemplate: "%{text} · %{z:.0%}<extra></extra>",
+    colorscale: [[0, token("chart-low")], [near - 1e-6, token("chart-high")], [near, token("near-line")], [1 - 1e-6, token("near-line")], [1, token("chart-refused")]],
+  };
+  const yaxis = { ticks: "", tickvals: rows, ticktext: series.map(({ name }) => plain(shortened(name, narrow ? 19 : 56))), range: [rows.length - 0.5, -0.5], fixedrange: true, showgrid: false, zeroline: false, automargin: true, ticklabelstandoff: 6 };
+  return [[cells], { ...dragging(), xaxis: { ...timeAxis(chart), ticks: "", nticks: narrow ? 3 : 0 }, yaxis, shapes: gapShapes(chart) }];
 }
 
 function heatFigure({ rows, cells }) {
@@ -82,23 +124,40 @@ function heatFigure({ rows, cells }) {
   return [[unknown, counted], { dragmode: false, xaxis: { ...axis, dtick: 6, ticksuffix: ":00" }, yaxis: { ...axis, autorange: "reversed", ticklabelstandoff: 6 } }];
 }
 
-function goToRange(url, chart, first, last) {
+function goTo(url, [from, to], query = "") {
   const target = new URL(url, location.href);
   for (const name of [...target.searchParams.keys()]) if (/^(range|tz|(\w+_)?page)$/.test(name)) target.searchParams.delete(name);
-  target.searchParams.set("from", chart.instants[first]);
-  target.searchParams.set("to", chart.instants[last + 1]);
+  const added = [...new URLSearchParams(query), ["from", from], ["to", to]];
+  for (const [name] of added) target.searchParams.delete(name);
+  for (const [name, value] of added) target.searchParams.append(name, value);
   location.assign(target);
+}
+
+// Returns the series under the pointer. Above a stack, that is its mark of refusals, if it has one.
+function seriesAt(chart, plot, bar, { clientY }) {
+  const box = plot.querySelector(".nsewdrag").getBoundingClientRect();
+  let height = ((box.bottom - clientY) / box.height) * plot.layout.yaxis.range[1];
+  const layer = layersOf(chart).find(({ values }) => values[bar] && (height -= values[bar]) <= 0);
+  return layer ?? chart.series.find(({ as, values }) => as === "crosses" && values[bar]);
 }
 
 function listen(figure, plot) {
   const barAt = (chart, time) => Math.max(0, chart.edges.slice(0, -1).findLastIndex((edge) => edge <= time));
   plot.on("plotly_selected", (selection) => {
+    if (!selection?.range) return;
     const chart = dataOf(figure);
-    if (selection?.range) goToRange(figure.dataset.range ?? location.href, chart, ...selection.range.x.toSorted().map((x) => barAt(chart, x)));
+    const [first, last] = selection.range.x.toSorted().map((x) => barAt(chart, x));
+    goTo(figure.dataset.range ?? location.href, [chart.instants[first], chart.instants[last + 1]]);
   });
-  plot.on("plotly_click", ({ points: [{ pointIndex }] }) => {
+  plot.on("plotly_click", ({ points: [{ pointIndex }], event }) => {
     const chart = dataOf(figure);
-    if (chart.type === "time") goToRange(figure.dataset.calls ?? location.href, chart, pointIndex, pointIndex);
+    if (chart.type === "heat") return;
+    const bar = chart.type === "shares" ? pointIndex[1] : pointIndex;
+    const span = chart.instants.slice(bar, bar + 2);
+    if (!figure.dataset.calls) return goTo(location.href, span);
+    const series = chart.type === "shares" ? chart.series[pointIndex[0]] : seriesAt(chart, plot, bar, event);
+    // A quota's layer holds the calls of a whole window, and not those of its bar alone.
+    goTo(figure.dataset.calls, (series?.as === "bars" && chart.windows?.[bar]) || span, series?.query);
   });
 }
 
@@ -113,9 +172,10 @@ async function draw(figure) {
     document.head.append(Object.assign(document.createElement("script"), { src: plotlyUrl, onload }));
   }));
   const chart = dataOf(figure);
-  const [traces, layout] = (chart.type === "heat" ? heatFigure : timeFigure)(chart);
+  if (chart.type === "shares") plot.style.height = `${56 + 22 * chart.series.length}px`;
+  const [traces, layout] = { time: timeFigure, shares: sharesFigure, heat: heatFigure }[chart.type](chart, plot.clientWidth < NARROW_PX);
   const zoom = plot.layout?.xaxis.range;
-  if (chart.type === "time" && zoom && `${zoom}` !== plot.wholeRange) layout.xaxis.range = zoom;
+  if (chart.type !== "heat" && zoom && `${zoom}` !== plot.wholeRange) layout.xaxis.range = zoom;
   else plot.wholeRange = `${layout.xaxis.range}`;
   const shared = {
     uirevision: "kept",
@@ -124,7 +184,7 @@ async function draw(figure) {
     plot_bgcolor: "rgba(0,0,0,0)",
     font: { family: token("font"), size: 12, color: token("muted") },
     hoverlabel: { bgcolor: token("surface"), bordercolor: token("line"), font: { color: token("text") } },
-    legend: { orientation: "h", x: 0, y: 1, yanchor: "bottom", traceorder: "normal" },
+    showlegend: false,
   };
   await Plotly.react(plot, traces, { ...shared, ...layout }, { displayModeBar: false, responsive: true });
   if (first) listen(figure, plot);
@@ -139,7 +199,8 @@ function csvRows(chart) {
 document.addEventListener("click", (event) => {
   const figure = event.target.closest("[data-chart-csv]")?.closest("figure");
   if (!figure) return;
-  const quoted = (cell) => (typeof cell === "string" ? `"${cell.replaceAll('"', '""')}"` : cell);
+  // A spreadsheet would run a name that starts like a formula.
+  const quoted = (cell) => (typeof cell === "string" ? `"${cell.replace(/^[=+\-@\t\r]/, "'$&").replaceAll('"', '""')}"` : cell);
   const lines = csvRows(dataOf(figure)).map((row) => row.map(quoted));
   const file = new Blob(["\ufeff", lines.join("\r\n")], { type: "text/csv" });
   Object.assign(document.createElement("a"), { href: URL.createObjectURL(file), download: `${figure.id}.csv` }).click();

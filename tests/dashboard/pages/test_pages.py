@@ -51,7 +51,7 @@ def test_a_time_with_no_collector_is_a_gap_and_not_a_zero(admin_client, now):
     api = add_api()
     record(api, call(api, at=T0 + 5))
     Coverage.objects.create(api=api, sender="proxy", start=T0, end=T0 + 120)
-    chart = admin_client.get(f"/apis/api?{HOUR}").context["traffic_chart"]
+    chart = admin_client.get(f"/apis/api?{HOUR}&stack=outcome").context["traffic_chart"]
     assert series(chart, "Accepted")[:4] == [1, 0, None, None]
     assert chart["gaps"] == [("2027-03-01 10:02:00", "2027-03-01 11:00:00")]
 
@@ -61,7 +61,7 @@ def test_a_short_range_widens_once_its_calls_are_pruned(admin_client, now):
     record(api, call(api, at=T0 + 65))
     prune(T0 + 200 * DAY)
     now(T0 + 200 * DAY)
-    chart = admin_client.get(f"/apis/api?{HOUR}").context["traffic_chart"]
+    chart = admin_client.get(f"/apis/api?{HOUR}&stack=outcome").context["traffic_chart"]
     assert series(chart, "Accepted") == [1, None, None, None]
 
 
@@ -80,7 +80,7 @@ def test_chart_and_export_agree_on_a_day_outside_utc(admin_client, now):
     now(T0 + 20 * DAY)
     admin_client.cookies["quotamark_zone"] = "Asia/Kolkata"
     days = "from=2027-02-28&to=2027-03-10"
-    page = admin_client.get(f"/apis/api?{days}")
+    page = admin_client.get(f"/apis/api?{days}&stack=outcome")
     assert series(page.context["traffic_chart"], "Accepted")[:3] == [10, 60, 80]
     assert "Asia/Kolkata" in page.text
     rows = csv.DictReader(
@@ -182,6 +182,8 @@ def test_the_admin_renames_and_merges(admin_client, now):
         "page=-1&order=x&client=9e9&tz=../x",
         "from=1971-01-01&to=2199-01-01",
         "q=%00&kind=%00&page=²",
+        "status=%00&stack=x&not_client=²&not_endpoint=1",
+        "from=2027-03-01T10:00:00.1Z&to=2027-03-01T10:00:00.2Z",
     ],
 )
 def test_an_odd_url_still_gives_a_page(admin_client, now, query):
