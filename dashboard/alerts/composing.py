@@ -13,13 +13,13 @@ from dashboard.alerts.message import ALERTS_BY_TITLE, ALERTS_IN_FULL, AlertPaylo
 from dashboard.alerts.rules.finding import quota_id_of
 from dashboard.alerts.rules.refusals import incident_of
 from dashboard.catalog.dimensions import Dimensions
-from dashboard.core.formatting import duration, percent
+from dashboard.core.formatting import duration
 from dashboard.incidents.open import refused_summary
 from dashboard.incidents.story import tell
 from dashboard.installation import public_url
 from dashboard.models import Alert, AlertGroup, Channel, Rule
-from dashboard.quotas.gauge import Gauge, gauge_of
-from dashboard.quotas.spenders import present_spending
+from dashboard.quotas.gauge import gauge_of
+from dashboard.quotas.spenders import culprit
 
 SAMPLE_SENTENCES = [
     "This is an example, and nothing is wrong. It is as long as a message about many alerts.",
@@ -83,7 +83,7 @@ class Composer:
             if alert.rule != Rule.LOWERED and (pk := quota_id_of(alert.subject)) and alert.api:
                 dimensions = Dimensions(alert.api)
                 if gauge := gauge_of(dimensions, pk, self.now):
-                    spender = _top_spender(dimensions, gauge, self.now)
+                    spender = culprit(dimensions, gauge, self.now).sentence
                     return [alert.detail, spender, gauge.advice.text]
         except Exception:  # a short message beats none
             log.exception("An alert could not be explained")
@@ -153,19 +153,3 @@ def _lasted(alert: Alert) -> str:
 
 def _utc(now: float) -> datetime:
     return datetime.fromtimestamp(int(now), UTC)
-
-
-def _top_spender(dimensions: Dimensions, gauge: Gauge, now: float) -> str:
-    """Returns a sentence that says who has spent the most of a quota."""
-    spent = present_spending(dimensions, gauge, now)
-    shares = spent.by(dimensions, "client")
-    if not shares or (top := shares[0]).share is None:
-        return "Who spent it is not known."
-    if top.name is None:
-        unseen = f"At least {percent(top.share)} of it was spent by calls that were not recorded."
-        ranked = shares[1:] and spent.is_complete
-        return f"{unseen} Of the rest, {shares[1].name} spent the most." if ranked else unseen
-    return (
-        f"The top spender is {top.name}, with {percent(top.share)} of the {gauge.unit} spent,"
-        f" most on {top.mostly}."
-    )

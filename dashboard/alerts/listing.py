@@ -6,18 +6,19 @@ from typing import Any
 
 from django.conf import settings
 
+from dashboard.alerts.rules.finding import quota_id_of
 from dashboard.catalog.teams import NO_TEAM
 from dashboard.installation import public_url
 from dashboard.models import Alert, Api, Channel, Delivery, Rule, Silence, Thresholds
 from dashboard.quotas.thresholds import DEFAULTS
 
 _THRESHOLD_PHRASES = {
-    "near_percent": "near at {:g}%",
-    "refusals": "warn from {:,} refusals",
+    "near_percent": "near the limit at {:g}% used",
+    "refusals": "warn after {:,} refusals",
     "critical_minutes": "critical after {:g} min of refusals",
-    "error_percent": "errors at {:g}%",
-    "hold_minutes": "pending for {:g} min",
-    "keep_minutes": "clear for {:g} min",
+    "error_percent": "warn when {:g}% of calls fail",
+    "hold_minutes": "fire after {:g} min",
+    "keep_minutes": "resolve after {:g} min without trouble",
 }
 
 
@@ -55,6 +56,16 @@ def alerts_without_card() -> list[Alert]:
     """Return the firing alerts that no incident or warning on the Overview covers."""
     rules = (Rule.SILENT, Rule.POLL, Rule.ERRORS, Rule.LOWERED)
     return list(Alert.objects.filter(state=Alert.State.FIRING, rule__in=rules).order_by("pk"))
+
+
+def critical_alerts() -> dict[str, set[int | None]]:
+    """Return the ids of the incidents and of the quotas that have a critical alert firing."""
+    alerts = Alert.objects.filter(state=Alert.State.FIRING, critical=True)
+    found = list(alerts.values_list("incident_id", "subject"))
+    return {
+        "incidents": {incident for incident, _ in found},
+        "quotas": {quota_id_of(subject) for _, subject in found},
+    }
 
 
 def failing_channels() -> list[Channel]:

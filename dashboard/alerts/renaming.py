@@ -46,6 +46,6 @@ def _names(api: Api, alerts: Sequence[Alert]) -> dict[Alert, tuple[str, str]]:
             endpoint_id, account_id = ids
             names[alert] = (
                 str(dimensions.endpoints[endpoint_id]) if endpoint_id else "",
-                str(dimensions.accounts[account_id]) if account_id else "",
+                dimensions.accounts[account_id].title if account_id else "",
             )
     return names

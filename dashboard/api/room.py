@@ -215,7 +215,7 @@ class _Outlook:
 
     def wait(self, calls: int, caller: Caller) -> _Wait:
         gauge, now = self.gauge, self._now
-        name = f"{gauge.title} for {gauge.account or 'all accounts'}"
+        name = f"{gauge.title} for {gauge.whose}"
         if not gauge.has_figures or gauge.kind == "concurrency":
             wait = _Wait(0, inf, f"{name} has refused calls, and its size is not known.", gauge)
         elif costs := self._costs(caller):

@@ -188,7 +188,7 @@ def history_of(api: Api, now: float, filters: Filters | None = None) -> ApiHisto
     watched = _watched_days(period, gaps) if current else []
     quotas = []
     for gauge, days in peaks.items():
-        account = f" ({gauge.account})" if titles[gauge.title] > 1 and gauge.account else ""
+        account = f" for {gauge.whose}" if titles[gauge.title] > 1 and gauge.account else ""
         quotas.append(QuotaHistory(gauge=gauge, name=gauge.title + account, days=days))
         _add_trend(quotas[-1], period, watched)
     return ApiHistory(dimensions, period, gaps, sorted(quotas, key=lambda quota: quota.risk), now)

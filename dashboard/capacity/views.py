@@ -36,7 +36,7 @@ def capacity_page(request: HttpRequest) -> HttpResponse:
 
 def _text_of(quota: QuotaHistory) -> str:
     gauge = quota.gauge
-    return f"{gauge.api.slug} {gauge.title} {gauge.account or ''}"
+    return f"{gauge.api.slug} {gauge.title} {gauge.whose} {gauge.account or ''}"
 
 
 @requires(Role.VIEWER)

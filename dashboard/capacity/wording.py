@@ -44,12 +44,12 @@ def outgrows(quota: QuotaHistory, now: float) -> str:
     """Returns when a quota runs out. One that already does gets no later date."""
     left = quota.days_left
     if quota.runs_out:
-        return "Already"
+        return "It already does"
     if quota.trend is None or quota.size is None:
         return UNKNOWN
     if left is None:
         return "Not within a year"
-    return f"About {day(now + left[1] * DAY)}" if left[1] else "At its present pace"
+    return f"About {day(now + left[1] * DAY)}" if left[1] else "Now, at its present pace"
 
 
 def describe_trend(quota: QuotaHistory, now: float) -> str:
@@ -68,7 +68,11 @@ def _trend_sentences(quota: QuotaHistory, now: float) -> Iterator[str]:
             f" {quota.known_days}."
         )
         return
-    usual = "At its pace now, a window takes" if quota.adds_up else "A usual week now peaks at"
+    usual = (
+        "At its present pace, each window uses"
+        if quota.adds_up
+        else "In a usual week, its use now peaks at"
+    )
     yield f"{usual} {number(round(trend.level))} {quota.gauge.unit}. {trend_of(quota)}."
     if quota.size is None:
         yield "Its limit is not known, so there is no date."
@@ -146,7 +150,9 @@ def notes_on(replay: Replay) -> Iterator[tuple[str, str]]:
         if refused := sum(days.values()):
             said += f", which reproduces its {count(refused, 'recorded refusal')} within 2%"
         if len(shapes) > 1:
-            said += ". Other shapes fit as well, so it has a figure only where they agree"
+            said += (
+                ". Other kinds of window fit too, so a figure is given only where they all agree"
+            )
         if missing := replay.skipped_days(quota):
             said += f". Too little detail is kept to replay it on {dates(missing)}"
         if refused and (quota.gauge.unit != "calls" or WindowShape.CONCURRENT in shapes):

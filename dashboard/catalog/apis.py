@@ -91,8 +91,9 @@ class ApiForm(forms.ModelForm):  # type: ignore[type-arg]
             raise forms.ValidationError("A name has only letters a to z, digits and hyphens.")
         if slug in RESERVED_SLUGS:
             raise forms.ValidationError(f"The proxy uses the name {slug} itself.")
-        if Api.objects.filter(slug=slug).exclude(pk=self.instance.pk).exists():
-            raise forms.ValidationError(f"There is already an API named {slug}.")
+        if other := Api.objects.filter(slug=slug).exclude(pk=self.instance.pk).first():
+            archived = " It is archived, and its settings can restore it." if other.archived else ""
+            raise forms.ValidationError(f"There is already an API named {slug}.{archived}")
         return slug
 
     def clean_base_url(self) -> str:

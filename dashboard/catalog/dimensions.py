@@ -5,13 +5,14 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
 from functools import cached_property
 from itertools import islice
-from typing import Any, Generic
+from typing import Any, Generic, NamedTuple
 
 from django.db.models import Q
 
 from collector.reading.credentials import unknown_account
-from dashboard.models import Account, Api, Client, Endpoint
+from dashboard.models import Account, Api, Client, Endpoint, Name
 from dashboard.models.names import N, follow
+from dashboard.ui.lists import matching
 
 DIMENSIONS = ("endpoint", "client", "account")
 HIDDEN_CLIENT = "another client"
@@ -22,6 +23,14 @@ _ACCOUNT_LINKS = (*_LINKS, "joined_to_id")
 # Past either, reading all of an API's accounts is quicker than asking for more of them.
 MANY_ROWS = 5000
 MANY_QUERIES = 100
+MOST_CHOICES = 500  # in a menu
+
+
+class Choices(NamedTuple):
+    """The names that a menu offers."""
+
+    names: list[Name]
+    is_cut: bool  # those that were used longest ago are left out
 
 
 class _Rows(Generic[N]):
@@ -29,7 +38,7 @@ class _Rows(Generic[N]):
 
     def __init__(self, model: type[N], api: Api, links: Sequence[str]) -> None:
         self.by_id: dict[int, N] = {}
-        self._all = model._default_manager.filter(api=api)
+        self.stored = model._default_manager.filter(api=api)
         self._links = links
         self._queries = 0
         self._is_whole = False
@@ -37,7 +46,7 @@ class _Rows(Generic[N]):
     def whole(self) -> dict[int, N]:
         if not self._is_whole:
             self._is_whole = True
-            self._add(self._all.all())
+            self._add(self.stored.all())
         return self.by_id
 
     def read(self, ids: Iterable[int]) -> None:
@@ -51,7 +60,7 @@ class _Rows(Generic[N]):
             asked |= wanted
             # With no `api` around them, the database finds each term by its own index.
             terms = [Q((f"{field}__in", wanted)) for field in ("pk", *self._links)]
-            found = self._add(self._all.model._default_manager.filter(Q(*terms, _connector=Q.OR)))
+            found = self._add(self.stored.model._default_manager.filter(Q(*terms, _connector=Q.OR)))
             linked = {getattr(row, field) for row in found for field in ("pk", *self._links)}
             wanted = linked - asked - {None}
 
@@ -114,6 +123,18 @@ class Dimension(Generic[N]):
     def standing(self) -> list[N]:
         return sorted({self[row_id] for row_id in list(self.rows)}, key=str)
 
+    def has(self, row_id: int) -> bool:
+        return self._rows.stored.filter(pk=row_id).exists()
+
+    def choices(self, chosen_id: int | None, search: str = "") -> Choices:
+        """Returns the latest names that match a search, and the chosen one, for a menu."""
+        stored = self._rows.stored
+        found = matching(stored.filter(belongs_to=None), stored.model.SEARCHED, search)
+        ids = list(found.order_by("-last_at").values_list("pk", flat=True)[: MOST_CHOICES + 1])
+        chosen = [chosen_id] if chosen_id and self.has(chosen_id) else []
+        names = set(self.many([*ids[:MOST_CHOICES], *chosen]).values())
+        return Choices(sorted(names, key=lambda name: name.title), len(ids) > MOST_CHOICES)
+
 
 class Dimensions:
     """The names by which an API's calls are grouped. Each kind is read when it is first used."""
@@ -170,6 +191,7 @@ class Dimensions:
         for client in hidden:
             client.name, client.label = HIDDEN_CLIENT, ""
         for account in self.credentials.rows.values():
+            account.used_by = ""
             if account.name in their_accounts:
                 account.name = unknown_account(HIDDEN_CLIENT)
 

@@ -26,15 +26,15 @@ class NameForm(forms.ModelForm):  # type: ignore[type-arg]
         fields = ["label"]
         labels = {"label": "Show it as"}
 
-    def __init__(self, data: Any, name: Name, dimension: Dimension[Any]) -> None:
+    def __init__(self, data: Any, name: Name, dimension: Dimension[Any], search: str = "") -> None:
         super().__init__(data, instance=name)
-        others = [
-            row
-            for row in dimension.standing()
-            if row != name and OTHER not in (row.name, name.name)
-        ]
+        chosen = str(self["merge_into"].data or "")[:18]
+        offered, self.is_cut = dimension.choices(
+            int(chosen) if chosen.isdecimal() else None, search
+        )
+        others = [row for row in offered if row != name and OTHER not in (row.name, name.name)]
         unchanged = f"Keep it in {name.merged_into}" if name.merged_into else "Keep it apart"
-        choices = [("", unchanged), *((row.pk, str(row)) for row in others)]
+        choices = [("", unchanged), *((row.pk, row.title) for row in others)]
         self.fields["merge_into"].choices = choices  # type: ignore[attr-defined]
         if isinstance(name, Client):
             self.initial["critical"] = name.critical

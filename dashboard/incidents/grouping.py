@@ -1,5 +1,6 @@
 """Puts each quota's refusals together into incidents, and ends those that are over."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -283,6 +284,11 @@ def _save(
         save_fields(RefusalCount, ["incident_id"], links)
 
 
+def _scope_words(scope: str) -> str:
+    """Returns a quota's scope, with a word on what it is if it is only a key's alias."""
+    return f"partition key {scope}" if re.fullmatch("[0-9a-f]{6}", scope) else scope
+
+
 def _facts(scope: Scope, episode: _Episode, now: float) -> dict[str, Any]:
     quota, kind, minutes = episode.quota, episode.kind, episode.minutes
     last_at, started_at = max(one.last_at for one in minutes), minutes[0].first_at
@@ -306,7 +312,7 @@ def _facts(scope: Scope, episode: _Episode, now: float) -> dict[str, Any]:
         "account_id": None if kind == "ip" else quota.row.account_id,
         "endpoint_id": quota.row.endpoint_id,
         "limit_title": limit_title(kind, episode.window_s, open_s),
-        "which": ", ".join(filter(None, (name if says_more else "", quota.scope))),
+        "which": ", ".join(filter(None, (name if says_more else "", _scope_words(quota.scope)))),
         "started_at": started_at,
         "last_refused_at": last_at,
         "accepted_at": None if ended_at else _first_accepted(scope, episode, last_at + 1e-3, inf),

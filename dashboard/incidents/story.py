@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from dashboard.catalog.dimensions import Dimensions
-from dashboard.core.formatting import ahead, count, duration, local, moment, number, percent
+from dashboard.core.formatting import ahead, count, duration, local, moment, percent
 from dashboard.core.grains import HOUR, MINUTE, QUARTER
 from dashboard.incidents.behaviour import RetryStatistics
 from dashboard.incidents.diagnosis import Cause, Diagnosis
@@ -58,7 +58,8 @@ def story_of(diagnosis: Diagnosis, now: float) -> Story:
 def _limit(diagnosis: Diagnosis) -> str:
     dimensions, incident = diagnosis.dimensions, diagnosis.incident
     api = dimensions.api.slug
-    whose = dimensions.accounts[incident.account_id] if incident.account_id else "all accounts"
+    account_id = incident.account_id
+    whose = dimensions.accounts[account_id].title if account_id else "all accounts"
     where = f" on {dimensions.routes[incident.endpoint_id]}" if incident.endpoint_id else ""
     if incident.kind == "billing":
         return f"{api} refused calls for {whose}, which has no credit or budget left."
@@ -67,7 +68,11 @@ def _limit(diagnosis: Diagnosis) -> str:
     if incident.kind == "ip":
         whose = "all accounts behind one address"
     name = LIMIT_NAMES.get(incident.limit_title) or incident.limit_title.lower()
-    name += f" ({incident.which})" if incident.which else ""
+    scope = incident.which
+    if incident.quota_name and scope.startswith(incident.quota_name):
+        name += f" named “{incident.quota_name}”"
+        scope = scope.removeprefix(incident.quota_name).removeprefix(", ")
+    name += f" ({scope})" if scope else ""
     if allowed := allowance(diagnosis.evidence, incident.kind):
         return f"Calls hit {api}'s {name}: {allowed}{where} for {whose}."
     unsaid = " The API did not say how large it is." if diagnosis.is_gathered else ""
@@ -91,7 +96,7 @@ def _resets(incident: Incident, now: float) -> str:
         return f"The API did not say when it resets. The last refusal was at {_exact(last, now)}."
     if resets_at > now:
         return f"It resets {ahead(resets_at, now)}, at {_exact(resets_at, now)}."
-    return f"The reset time, {_exact(resets_at, now)}, has passed. No call has shown recovery yet."
+    return f"It was due to reset at {_exact(resets_at, now)}, but no call has been seen to succeed."
 
 
 def _exact(at: float, now: float) -> str:
@@ -101,7 +106,7 @@ def _exact(at: float, now: float) -> str:
 def _top_spender(diagnosis: Diagnosis, now: float) -> str:
     if diagnosis.incident.kind == "too_large":
         senders = [str(name) for name, _ in diagnosis.refusals_by("client").most_common()]
-        return f"{listed(senders)} sent them. No quota was used up."
+        return f"{listed(senders)} sent the calls that were too large. No quota was used up."
     cause, latest = diagnosis.cause, diagnosis.latest_cause
     sentences = list(_first_window(diagnosis, cause)) if cause else [_unknown_cause(diagnosis)]
     if latest and str(latest) != str(cause):
@@ -131,7 +136,7 @@ def _first_window(diagnosis: Diagnosis, cause: Cause) -> Iterator[str]:
     if cause.kind == "unseen":
         part, size = percent(top.share), amount(top.amount, evidence.unit)
         yield (
-            f"Our count is {size} short of the limit: others spend it too, or it is lower."
+            _short_count(size)
             if evidence.counted
             else f"Calls that did not pass through quotamark spent at least {part} of it ({size})."
         )
@@ -151,10 +156,17 @@ def _first_window(diagnosis: Diagnosis, cause: Cause) -> Iterator[str]:
     if first.unseen >= NOISE * (first.ours + first.unseen):
         unseen = amount(first.unseen, evidence.unit)
         yield (
-            f"Our count is {unseen} short of the limit: others spend it too, or it is lower."
+            _short_count(unseen)
             if evidence.counted
             else f"Calls that did not pass through quotamark spent at least {unseen}."
         )
+
+
+def _short_count(missing: str) -> str:
+    return (
+        f"Our own count was {missing} short of the limit, so either something else spends it too,"
+        " or the real limit is lower."
+    )
 
 
 def _spent(diagnosis: Diagnosis, top: Share) -> str:
@@ -185,11 +197,11 @@ def _unknown_cause(diagnosis: Diagnosis) -> str:
     when = (
         "in flight"
         if first.start == first.end
-        else f"in the {duration(first.end - first.start)} before"
+        else f"in the {duration(first.end - first.start)} before the first refusal"
     )
     return (
-        f"Without its size, who spent it is not certain. We saw {calls} {when}, and {top.name}"
-        f" made {'it' if top.calls == 1 == len(ours) else f'{part} of them'}."
+        f"The limit's size is not known, so who spent it is not certain. We saw {calls} {when},"
+        f" and {top.name} made {'it' if top.calls == 1 == len(ours) else f'{part} of them'}."
     )
 
 
@@ -197,9 +209,9 @@ def _usual(diagnosis: Diagnosis, usual_per_s: float) -> str:
     span_s = diagnosis.evidence.first.end - diagnosis.evidence.first.start
     if span_s > HOUR + MINUTE:
         calls = round(usual_per_s * span_s)
-        return f"By then it has usually made {number(calls) if calls else 'none'}."
+        return f"By that time it has usually made {count(calls, 'call') if calls else 'no calls'}."
     if not usual_per_s:
-        return "It usually makes none at that time of day."
+        return "It usually makes no calls at that time of day."
     return f"At that time of day it usually averages {pace(usual_per_s)}."
 
 
@@ -233,7 +245,7 @@ def _behaviour(diagnosis: Diagnosis) -> Iterator[str]:
         yield f"{listed(others)} also retried too soon or too often."
     if evidence.judged_until is not None:
         until = moment(evidence.judged_until, seconds=True)
-        yield f"There were too many calls to judge those after {until}."
+        yield f"There were too many calls to check them all, so those after {until} are left out."
 
 
 def _mistakes(retries: RetryStatistics) -> Iterator[str]:

@@ -1,5 +1,5 @@
 from collections.abc import Callable
-from typing import TypeVar
+from typing import ClassVar, TypeVar
 
 from django.db import models
 from django.urls import reverse
@@ -8,6 +8,8 @@ from dashboard.models.apis import Api
 
 OTHER = "(other)"  # stands for every name past the cap
 NO_CREDENTIAL = "no credential"
+CREDENTIAL = "credential "  # starts the name of an account that is known only by a fingerprint
+CLIENTS_NAMED = 2  # in an account's title
 
 N = TypeVar("N", bound="Name")
 
@@ -25,6 +27,8 @@ def follow(name: N, onward: Callable[[N], N | None]) -> N:
 
 class Name(models.Model):
     """An endpoint, client or account. A merge only points one at another, so it loses nothing."""
+
+    SEARCHED: ClassVar[tuple[str, ...]] = ("name", "label")
 
     api = models.ForeignKey(Api, models.CASCADE, related_name="+", db_index=False)
     name = models.TextField()
@@ -44,6 +48,11 @@ class Name(models.Model):
 
     def __str__(self) -> str:
         return self.label or self.name
+
+    @property
+    def title(self) -> str:
+        """What pages and messages call it. Files and programs get `str`, which never changes."""
+        return str(self)
 
     @property
     def onward(self) -> "Name | None":
@@ -89,6 +98,8 @@ class JoinReason(models.TextChoices):
 
 
 class Account(Name):
+    SEARCHED = (*Name.SEARCHED, "used_by")
+
     shared = models.BooleanField(default=False)  # a credential that several accounts have used
     recorded_at = models.BigIntegerField(default=0)  # of its latest call, to the hour
     # The worker found that it spends that account's counter: see `quotas.joining`.
@@ -96,6 +107,20 @@ class Account(Name):
     joined_to_id: int | None
     join_reason = models.CharField(max_length=12, choices=JoinReason, default="")
     kept_apart = models.BooleanField(default=False)  # it was parted, and is never joined again
+    # The first clients of a credential, one a line: one more than its title names.
+    used_by = models.TextField(default="")
+
+    @property
+    def title(self) -> str:
+        if self.is_identified:
+            return "calls without a credential" if str(self) == NO_CREDENTIAL else str(self)
+        if not self.name.startswith(CREDENTIAL):
+            return f"the unidentified account of {self.name.partition('(')[2].removesuffix(')')}"
+        short, clients = self.name[: len(CREDENTIAL) + 6], self.used_by.splitlines()
+        others = " and others" if clients[CLIENTS_NAMED:] else ""
+        return (
+            f"{short} (used by {', '.join(clients[:CLIENTS_NAMED])}{others})" if clients else short
+        )
 
     @property
     def onward(self) -> Name | None:
@@ -104,4 +129,4 @@ class Account(Name):
     @property
     def is_identified(self) -> bool:
         """Whether the API, a caller or an admin has named it. Else it may be part of another."""
-        return bool(self.label) or not self.name.startswith(("credential ", "unknown ("))
+        return bool(self.label) or not self.name.startswith((CREDENTIAL, "unknown ("))

@@ -87,7 +87,7 @@ def calls_page(request: HttpRequest, slug: str) -> HttpResponse:
         "api": api,
         "range": shown,
         "gauge": gauge,
-        "names": name_choices(dimensions, chosen),
+        "names": name_choices(request, dimensions),
         "teams": team_choices(request),
         "chosen": chosen,
         "left_out": [name for names, _ in left_out.values() for name in names],

@@ -42,7 +42,11 @@ def gauge_lists(
         "quota_count": len(rows),
         "quotas_omitted": omitted,
         "quotas": listing(
-            request, "quotas", rows, lambda row: f"{row[0].title} {row[0].account}", QUOTAS_A_PAGE
+            request,
+            "quotas",
+            rows,
+            "{0[0].title} {0[0].whose} {0[0].account}".format,
+            QUOTAS_A_PAGE,
         ),
     }
 

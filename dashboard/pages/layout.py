@@ -11,14 +11,15 @@ from dashboard.users.people import role_of
 
 # The tab that a page lies under, by the start of its path. All others lie under the Overview.
 _TABS = {
-    "refusals": "refusals",
-    "incidents": "refusals",
-    "alerts": "alerts",
-    "capacity": "capacity",
-    "reports": "reports",
-    "settings": "settings",
-    "password": "",
-    "api": "",
+    **{one: one for one in ("incidents", "refusals", "alerts", "clients", "capacity")},
+    **{one: one for one in ("reports", "settings")},
+    **dict.fromkeys(("password", "api", "search"), ""),
+}
+# The pages that show an API's tabs, by the name of their URL, with the tab that each lies under.
+_API_TABS = {
+    **{one: one for one in ("calls", "incidents", "refusals", "api-capacity", "connect")},
+    **dict.fromkeys(("api", "quota", "endpoint", "client", "account"), "api"),
+    **dict.fromkeys(("api-settings", "delete-api"), "api-settings"),
 }
 
 
@@ -30,6 +31,7 @@ def layout(request: HttpRequest) -> dict[str, Any]:
     return {
         "frame": "live.html" if refreshing else "base.html",
         "tab": _TABS.get(path.split("/")[1], "overview"),
+        "api_tab": _API_TABS.get(getattr(request.resolver_match, "url_name", "")),
         "demo": settings.DEMO,
         "now": time.time(),
         "may_respond": role in (Role.RESPONDER, Role.ADMIN),

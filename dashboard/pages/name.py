@@ -107,7 +107,7 @@ def edit_name(request: HttpRequest, pk: int, model: type[Name]) -> HttpResponse:
             unmerge(undone)
         messages.success(request, f"{undone} stands alone again.")
         return redirect(request.path)
-    form = NameForm(request.POST or None, name, aliases)
+    form = NameForm(request.POST or None, name, aliases, request.GET.get("merge_q", ""))
     if form.is_valid():
         with renaming_alerts(name.api):
             form.save()

@@ -13,7 +13,7 @@ from django.shortcuts import render
 from django.urls import reverse
 from django.views.decorators.http import require_GET
 
-from dashboard.alerts.listing import alerts_without_card, failing_channels
+from dashboard.alerts.listing import alerts_without_card, critical_alerts, failing_channels
 from dashboard.catalog.dimensions import Dimensions
 from dashboard.core.formatting import count
 from dashboard.core.grains import DAY, HOUR
@@ -35,9 +35,8 @@ from dashboard.usage.ranges import preset_period
 from dashboard.usage.totals import Totals, usage_series
 from dashboard.users.roles import requires
 
-CARDS = 3  # of incidents and of warnings; any more are listed in a fold
+CARDS = 3  # of incidents and of warnings
 ROWS_A_PAGE = 10
-MOST_INCIDENTS = 50  # the 429 history lists them all
 
 
 @dataclass(frozen=True)
@@ -102,7 +101,7 @@ def overview(request: HttpRequest) -> HttpResponse:
     warnings = [one for row in rows for one in row.attention.warnings]
     warnings.sort(key=lambda one: one.rank)
     opened = open_incidents(now, api__in=[row.api.pk for row in rows if row.has_incidents])
-    incidents, incident_count = most_urgent(opened, MOST_INCIDENTS), opened.count()
+    incidents, incident_count = most_urgent(opened, CARDS), opened.count()
     tone, headline = _headline(rows, incident_count, warnings)
     dropped = dropped_by_api(now - DAY)
     context = {
@@ -110,19 +109,14 @@ def overview(request: HttpRequest) -> HttpResponse:
         "apis": listing(
             request, "apis", rows, lambda row: f"{row.api.slug} {row.api.base_url}", ROWS_A_PAGE
         ),
+        "archived": Api.objects.filter(archived=True),
         "tone": tone,
         "headline": headline,
         "dropped": [(row.api, dropped[row.api.pk]) for row in rows if dropped.get(row.api.pk)],
-        "incidents": [
-            (incident, tell(incident, now), small_incident_chart(incident, now))
-            for incident in incidents[:CARDS]
-        ],
+        "incidents": [(one, tell(one, now), small_incident_chart(one, now)) for one in incidents],
         "incident_count": incident_count,
-        "incidents_cut": incident_count > len(incidents) and len(incidents),
-        "all_incidents": listing(
-            request, "incidents", incidents, lambda one: f"{one.api.slug} {one.title}", ROWS_A_PAGE
-        ),
-        "warnings": [one.with_chart(now) for one in warnings[:CARDS]],
+        "critical": critical_alerts(),
+        "warnings": [one.as_card(now) for one in warnings[:CARDS]],
         "warning_count": len(warnings),
         "warnings_cut": any(row.attention.is_cut for row in rows),
         "all_warnings": listing(request, "warnings", warnings, size=ROWS_A_PAGE),

@@ -14,6 +14,7 @@ from dashboard.catalog.dimensions import Dimensions
 from dashboard.core.formatting import KIND_NAMES
 from dashboard.core.grains import QUARTER
 from dashboard.core.period import Period, find_gaps
+from dashboard.incidents.listing import incident_listing
 from dashboard.models import Api, FailedCall, Incident, RefusalCount, Role
 from dashboard.pages.calls import page_number
 from dashboard.pages.tables import (
@@ -26,7 +27,7 @@ from dashboard.pages.tables import (
 )
 from dashboard.quotas.limit_kinds import advised_kind, is_long
 from dashboard.ui.charts import count_chart, heat_chart, layer
-from dashboard.ui.lists import ROWS_A_PAGE, query_listing
+from dashboard.ui.lists import ROWS_A_PAGE
 from dashboard.usage.coverage import gaps_in_all
 from dashboard.usage.failures import refusals_by_time
 from dashboard.usage.ranges import read_range
@@ -34,15 +35,6 @@ from dashboard.usage.totals import Filters, apply_filters
 from dashboard.users.roles import requires
 
 INCIDENTS_A_PAGE = 10
-INCIDENT_TEXTS = (
-    "api__slug",
-    "limit_title",
-    "which",
-    "counts__client__name",
-    "counts__client__label",
-    "counts__endpoint__name",
-    "counts__endpoint__label",
-)
 
 
 @requires(Role.VIEWER)
@@ -82,16 +74,14 @@ def refusals_page(request: HttpRequest) -> HttpResponse:
         "refresh_s": shown.refresh_s(now),
         "apis": all_apis,
         "api": dimensions and dimensions.api,
-        "names": name_choices(dimensions, chosen) if dimensions else {},
+        "names": name_choices(request, dimensions) if dimensions else {},
         "teams": team_choices(request),
         "chosen": chosen,
         "kinds": KIND_NAMES,
         "total": by_time.total(),
         "timeline": count_chart(period, counts, "refusals", gaps, now),
         "heat": heat_chart(by_time, find_gaps(gaps, period.start, min(period.end, now), 1)),
-        "incidents": query_listing(
-            request, "incidents", incidents, INCIDENT_TEXTS, INCIDENTS_A_PAGE
-        ),
+        "incidents": incident_listing(request, "incidents", incidents, INCIDENTS_A_PAGE),
         "refusals": _described(apis, list(listed)),
         "page": page,
         "more": by_time.total() > page * ROWS_A_PAGE,
@@ -122,9 +112,7 @@ def _incidents(
     if filters:
         counts = apply_filters(RefusalCount.objects.filter(api__in=apis), filters)
         incidents = incidents.filter(pk__in=counts.values("incident"))
-    return (
-        incidents.select_related("api", "endpoint").defer("evidence").order_by("-started_at", "-pk")
-    )
+    return incidents.order_by("-started_at", "-pk")
 
 
 def _described(apis: Sequence[Api], refusals: list[Any]) -> list[Any]:

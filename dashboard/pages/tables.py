@@ -8,18 +8,16 @@ from typing import Any, NamedTuple
 
 from django.http import HttpRequest
 
-from dashboard.catalog.dimensions import DIMENSIONS, Dimensions
+from dashboard.catalog.dimensions import DIMENSIONS, Choices, Dimensions
 from dashboard.catalog.teams import NO_TEAM, Teams, team_names
 from dashboard.core.period import Period
-from dashboard.models import Account, Client, Endpoint, Name
+from dashboard.models import Account, Name
 from dashboard.quotas.history import emptying_refusals
 from dashboard.ui.lists import Listing, listing
 from dashboard.usage.failures import error_codes
 from dashboard.usage.totals import Filters, Totals, apply_filters, regrouped, usage_by
 
 ERRORS_A_PAGE = 10
-MOST_CHOICES = 500  # in a filter. The page of any other name links to its calls
-_MODELS: dict[str, Any] = {"endpoint": Endpoint, "client": Client, "account": Account}
 
 CALLERS = ("endpoint", "client")
 
@@ -100,7 +98,9 @@ def usage_table(
     order = order if order in _ORDERS else "calls"
     rows.sort(key=lambda row: (_ORDERS[order](row), -row.totals.calls, str(row.name)))
     has_cost = any(row.totals.costs for row in rows)
-    listed = listing(request, f"{dimension}s", rows, lambda row: f"{row.name} {row.name.name}")
+    listed = listing(
+        request, f"{dimension}s", rows, lambda row: f"{row.name.title} {row.name.name}"
+    )
     return UsageTable(dimension, listed, order, has_cost)
 
 
@@ -137,20 +137,13 @@ def chosen_names(request: HttpRequest, dimensions: Dimensions) -> dict[str, Name
     """The endpoint, client and account that the URL narrows a page to."""
     return {
         dimension: dimensions.of(dimension)[pk]
-        for dimension, model in _MODELS.items()
-        if (pk := id_in(request, dimension))
-        and model.objects.filter(api=dimensions.api, pk=pk).exists()
+        for dimension in DIMENSIONS
+        if (pk := id_in(request, dimension)) and dimensions.of(dimension).has(pk)
     }
 
 
-def name_choices(dimensions: Dimensions, chosen: Mapping[str, Name]) -> dict[str, list[Name]]:
-    """Returns the names to offer as filters: those that called last, and the URL's own."""
-    choices = {}
-    for dimension, model in _MODELS.items():
-        latest = model.objects.filter(api=dimensions.api).order_by("-last_at")[:MOST_CHOICES]
-        names = dimensions.of(dimension).many(latest.values_list("pk", flat=True))
-        choices[dimension] = sorted(filter(None, {*names.values(), chosen.get(dimension)}), key=str)
-    return choices
+def name_choices(request: HttpRequest, dimensions: Dimensions) -> dict[str, Choices]:
+    return {one: dimensions.of(one).choices(id_in(request, one)) for one in DIMENSIONS}
 
 
 def team_filters(request: HttpRequest, apis: Iterable[Dimensions], filters: Filters) -> Filters:

@@ -13,6 +13,7 @@ from dashboard.quotas.blind_spots import blind_spots
 from dashboard.quotas.charts import small_gauge_chart
 from dashboard.quotas.gauge import Gauge
 from dashboard.quotas.riskiest import gauges_by_id, notable_ids
+from dashboard.quotas.spenders import Culprit, culprit
 from dashboard.quotas.thresholds import lowest_near_share
 from dashboard.usage.ranges import preset_query
 
@@ -28,10 +29,12 @@ class QuotaWarning:
 
     gauge: Gauge
     tone: Tone
+    # Only the few that are shown as cards have these.
     chart: dict[str, Any] | None = None
+    culprit: Culprit | None = None
 
     def __str__(self) -> str:
-        return f"{self.gauge.api.slug} {self.gauge.title}"
+        return f"{self.gauge.api.slug} {self.gauge.title} {self.gauge.whose}"
 
     @property
     def foreseen(self) -> bool:
@@ -45,8 +48,9 @@ class QuotaWarning:
         preset = "30d" if window_s > DAY else "24h" if window_s > HOUR else "1h"
         return f"{self.gauge.get_absolute_url()}?{preset_query(preset, get_current_timezone())}"
 
-    def with_chart(self, now: float) -> "QuotaWarning":
-        return replace(self, chart=small_gauge_chart(self.gauge, now))
+    def as_card(self, now: float) -> "QuotaWarning":
+        spender = culprit(Dimensions(self.gauge.api), self.gauge, now)
+        return replace(self, chart=small_gauge_chart(self.gauge, now), culprit=spender)
 
     @property
     def rank(self) -> tuple[object, ...]:

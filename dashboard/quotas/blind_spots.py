@@ -21,8 +21,8 @@ def blind_spots(api: Api, gauges: Iterable[Gauge], now: float) -> Iterator[str]:
     if has_unwatched(api, now):
         yield f"{api.slug} has too many accounts or quotas, so some are not watched"
     if any(gauge.api == api and gauge.level.account_unknown for gauge in gauges):
-        yield f"{api.slug} is counted in parts, as its credentials may share an account"
+        yield f"{api.slug}'s counts may be too low, as its credentials may share an account"
     if any(g.api == api and g.level.left_out and g.level.state == "unknown" for g in gauges):
         yield f"{api.slug} has a budget that leaves out many calls, whose cost is not known"
     if any(gauge.api == api and gauge.level.endpoints_unknown for gauge in gauges):
-        yield f"{api.slug} is counted in part, as a route mixes a limit's calls with others"
+        yield f"{api.slug}'s counts may be too low, as a route hides which calls a limit covers"

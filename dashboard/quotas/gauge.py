@@ -73,6 +73,11 @@ class Gauge:
         return self.titles[-1]
 
     @property
+    def whose(self) -> str:
+        """Its account, as pages and messages call it."""
+        return self.account.title if self.account else "all accounts"
+
+    @property
     def ids(self) -> tuple[int, ...]:
         """The ids of its series."""
         return self.state.series_ids

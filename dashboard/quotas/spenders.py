@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from django.db.models import QuerySet, Sum
 
 from dashboard.catalog.dimensions import Dimensions
+from dashboard.core.formatting import percent
 from dashboard.core.grains import QUARTER
 from dashboard.models import Name, RefusalCount
 from dashboard.quotas.gauge import Gauge
@@ -40,6 +41,36 @@ def present_spending(dimensions: Dimensions, gauge: Gauge, now: float) -> Spendi
     if not gauge.state.is_short and gauge.level.used:
         spent = spent.of_use(gauge.level.used, is_all=gauge.shape == "fixed")
     return spent
+
+
+@dataclass(frozen=True, slots=True)
+class Culprit:
+    """Who has spent the most of a quota, and what to do about it, in sentences."""
+
+    sentence: str
+    action: str
+
+
+def culprit(dimensions: Dimensions, gauge: Gauge, now: float) -> Culprit:
+    """Returns the top spender. The action singles it out only if it spent over half."""
+    spent = present_spending(dimensions, gauge, now)
+    shares = spent.by(dimensions, "client")
+    otherwise = f"or {'raise the budget' if gauge.is_budget else 'get a higher limit'}"
+    for_all = f"Slow down the clients that spend it, {otherwise}."
+    if not shares or (top := shares[0]).share is None:
+        return Culprit("Who spent it is not known.", for_all)
+    if top.name:
+        action = f"Slow {top.name} down, {otherwise}."
+        sentence = (
+            f"The top spender is {top.name}, with {percent(top.share)} of the {gauge.unit} spent,"
+            f" most on {top.mostly}."
+        )
+    else:
+        action = "Find what else uses this account, and send its calls through quotamark."
+        sentence = f"At least {percent(top.share)} of it was spent by calls that were not recorded."
+        if shares[1:] and spent.is_complete:
+            sentence += f" Of the rest, {shares[1].name} spent the most."
+    return Culprit(sentence, action if top.share > 1 / 2 else for_all)
 
 
 def refusals_by(

@@ -1,7 +1,7 @@
 """Resolves each call's client and account."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from django.db.models import Q
 
@@ -10,7 +10,7 @@ from dashboard.catalog.admission import AT_RISK_SHARE, Cap, NewNames, admit, adm
 from dashboard.core.bulk import save_fields
 from dashboard.core.grains import HOUR, floor_to
 from dashboard.models import OTHER, Account, Api, Client
-from dashboard.models.names import NO_CREDENTIAL
+from dashboard.models.names import CLIENTS_NAMED, CREDENTIAL, NO_CREDENTIAL
 
 CLIENTS = Cap(100, Q())
 ACCOUNTS = Cap(30_000, Q(belongs_to=None))
@@ -32,9 +32,12 @@ def account_name(call: Call) -> str:
 def resolve_accounts(api: Api, calls: Sequence[Call], now: float) -> dict[str, Account]:
     """By name: the account of each call, and of each reading that has one of its own."""
     new_names = NewNames()
+    users: dict[tuple[str, str], None] = {}  # accounts and their clients, in order
     for call in calls:
         if not new_names.see_again(name := account_name(call), call.started_at):
-            new_names.see(name, call.started_at, ACCOUNTS)
+            used_by = call.client if name.startswith(CREDENTIAL) else ""
+            new_names.see(name, call.started_at, ACCOUNTS, used_by=used_by)
+        users[name, call.client] = None
         for reading in call.readings:
             if reading.account:
                 new_names.see(reading.account, call.started_at, ACCOUNTS)
@@ -43,6 +46,7 @@ def resolve_accounts(api: Api, calls: Sequence[Call], now: float) -> dict[str, A
     if due := [row.pk for row in accounts.values() if row.recorded_at != hour]:
         Account.objects.filter(pk__in=due).update(recorded_at=hour)
     _remember_credentials(api, calls, accounts)
+    _remember_clients(users, accounts)
     return accounts
 
 
@@ -81,5 +85,17 @@ def _remember_credentials(api: Api, calls: Sequence[Call], accounts: dict[str, A
     save_fields(Account, ("shared", "belongs_to_id"), changed)
 
 
+def _remember_clients(users: Iterable[tuple[str, str]], accounts: dict[str, Account]) -> None:
+    """Notes the first clients of each credential, by which a person can tell whose it is."""
+    changed = set()
+    for name, client in users:
+        row = accounts[name]
+        known = row.used_by.splitlines()
+        if row.name.startswith(CREDENTIAL) and client not in known and len(known) <= CLIENTS_NAMED:
+            row.used_by = "\n".join([*known, client])
+            changed.add(row)
+    save_fields(Account, ("used_by",), list(changed))
+
+
 def _credential_name(call: Call) -> str:
-    return f"credential {call.credential[:12]}" if call.credential else NO_CREDENTIAL
+    return CREDENTIAL + call.credential[:12] if call.credential else NO_CREDENTIAL

@@ -177,7 +177,8 @@ def summary(imported: Imported) -> list[str]:
     for api in imported.apis:
         again = imported.repeated[api]
         before = f"; {again:,} had been imported before" if again else ""
-        lines.append(f"{api.slug}: {count(imported.new[api], 'call')} recorded{before}.")
+        name = f"{api.slug} (archived)" if api.archived else api.slug
+        lines.append(f"{name}: {count(imported.new[api], 'call')} recorded{before}.")
     checked = imported.checked
     for entries, reason in (
         (checked.cached, "came from the browser's cache and never reached an API"),

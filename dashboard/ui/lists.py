@@ -42,7 +42,7 @@ def listing(
     size: int = ROWS_A_PAGE,
 ) -> Listing[Row]:
     """Return the requested page of the rows whose text has every word of the search."""
-    if words := [word.casefold() for word in _words(request, name)]:
+    if words := [word.casefold() for word in _words(request.GET.get(f"{name}_q", ""))]:
         rows = [row for row in rows if all(word in text(row).casefold() for word in words)]
     return _paged(request, name, rows, size)
 
@@ -55,19 +55,23 @@ def query_listing(
     size: int = ROWS_A_PAGE,
 ) -> Listing[Any]:
     """Return the requested page of a queryset, searched in the database by the given fields."""
-    for word in _words(request, name):
+    return _paged(request, name, matching(rows, fields, request.GET.get(f"{name}_q", "")), size)
+
+
+def matching(rows: "QuerySet[Any]", fields: Sequence[str], search: str) -> "QuerySet[Any]":
+    """Return the rows that have every word of a search in one of the fields."""
+    for word in _words(search):
         anywhere = reduce(operator.or_, (Q((f"{field}__icontains", word)) for field in fields))
         rows = rows.filter(pk__in=rows.model.objects.filter(anywhere))  # a join would repeat rows
-    return _paged(request, name, rows, size)
+    return rows
 
 
-def _words(request: HttpRequest, name: str) -> list[str]:
-    typed = request.GET.get(f"{name}_q", "").replace("\0", " ")  # PostgreSQL takes no NUL
-    return typed.split()[:MAX_WORDS]
+def _words(search: str) -> list[str]:
+    return search.replace("\0", " ").split()[:MAX_WORDS]  # PostgreSQL takes no NUL
 
 
 def _paged(request: HttpRequest, name: str, rows: Any, size: int) -> Listing[Any]:
     number = request.GET.get(f"{name}_page")
     page = Paginator(rows, size).get_page(number)
     chosen = number is not None or f"{name}_q" in request.GET
-    return Listing(name, page, " ".join(_words(request, name)), chosen)
+    return Listing(name, page, " ".join(_words(request.GET.get(f"{name}_q", ""))), chosen)

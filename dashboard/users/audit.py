@@ -190,8 +190,15 @@ def _describe(row: Model) -> tuple[str, FieldValues]:
                 "every": row.every_s and f"{row.every_s:.15g} s",
             }
         case Thresholds():
-            names = [field.name for field in row._meta.fields if field.name not in ("id", "api")]
-            return _title("thresholds", row.quota, row.api), _fields(row, *names)
+            return _title("thresholds", row.quota, row.api), {
+                "quota": row.quota,
+                "near the limit at (%)": row.near_percent,
+                "refusals before a warning": row.refusals,
+                "minutes of refusals before critical": row.critical_minutes,
+                "failed calls before a warning (%)": row.error_percent,
+                "minutes before firing": row.hold_minutes,
+                "minutes before resolving": row.keep_minutes,
+            }
         case Silence():
             return _title("silence", row.quota, row.api), {
                 "alert": row.get_rule_display() or "all",

@@ -57,7 +57,7 @@ def test_from_a_refusal_to_a_phone_and_its_resolve_across_a_restart(installation
         page.get_by_role("link", name="Change thresholds").click()
         page.get_by_label("Clear for").fill("0.02")
         page.get_by_role("button", name="Save").click()
-        expect(page.locator("#thresholds")).to_contain_text("clear for 0.02 min")
+        expect(page.locator("#thresholds")).to_contain_text("resolve after 0.02 min")
         page.close()
 
         (message,) = eventually(lambda: receiver.accepted)

@@ -18,7 +18,11 @@ class ProxyProblem(Enum):
     OUTSIDE_BASE_URL = 400, "The path's dot segments could lead out of the API's base URL."
     BAD_KEY = 401, "A valid quotamark key is needed, as X-Quotamark-Key or as /KEY/SLUG."
     HOST_NOT_ALLOWED = 403, "The proxy forwards only to added APIs and to the hosts listed for it."
-    UNKNOWN_API = 404, "No API has this slug. Add it with: quotamark api add SLUG BASE_URL"
+    UNKNOWN_API = (
+        404,
+        "No API has this slug, or its API is archived. Restore it in Settings, or add it with:"
+        " quotamark api add SLUG BASE_URL",
+    )
     PROXY_KEY = 407, "A valid quotamark key is needed, as the password in the proxy's URL."
     HEADERS_TOO_LARGE = 431, "The request's URL and headers are too large."
     PROXY_FAULT = 500, "The proxy failed. Its log says where."

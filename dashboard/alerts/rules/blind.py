@@ -58,12 +58,12 @@ def about_sight(
     )
     yield (
         UNDERIVED,
-        stale if context.api.deriving_failed_at else Clear("They are up to date again."),
+        stale if context.api.deriving_failed_at else Clear("Its quotas are up to date again."),
     )
     capped = Holds(
         title=f"{slug}: some quotas are not watched",
-        detail="It has more accounts or quotas than can have gauges. Their calls and refusals are"
-        " counted, but nothing warns before they run out.",
+        detail="It has more accounts or quotas than can be watched. The others' calls and"
+        " refusals are counted, but nothing warns before they run out.",
         path=context.api.get_absolute_url(),
     )
     is_capped = has_unwatched(context.api, context.now)

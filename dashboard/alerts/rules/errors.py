@@ -59,7 +59,7 @@ def _commonest(context: RuleContext, start: float) -> str:
     failed = FailedCall.objects.filter(api=context.api, started_at__gte=start, kind="")
     sorts = failed.values_list("code", "endpoint", "client").annotate(calls=Count("pk"))
     return "".join(
-        f" The commonest is {code} on {context.dimensions.endpoints[endpoint]},"
+        f" The commonest error is {code} on {context.dimensions.endpoints[endpoint]},"
         f" for {context.dimensions.clients[client]}."
         for code, endpoint, client, _ in sorts.order_by("-calls", "code")[:1]
     )

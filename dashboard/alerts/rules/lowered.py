@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from dashboard.alerts.rules.finding import Clear, Finding, Holds, Key, RuleContext
-from dashboard.alerts.rules.quotas import name_of, whose
+from dashboard.alerts.rules.quotas import name_of
 from dashboard.core.formatting import number
 from dashboard.core.grains import DAY, HOUR, MINUTE, floor_to
 from dashboard.models import QuotaPeak, Rule
@@ -48,7 +48,7 @@ def _lowered(context: RuleContext, gauge: Gauge, limit: float, since: int) -> Fi
         return None
     return Holds(
         title=f"{name_of(gauge)} has a lower limit",
-        detail=f"The limit for {whose(gauge)} fell from {number(before.high_limit)} to"
+        detail=f"The limit for {gauge.whose} fell from {number(before.high_limit)} to"
         f" {number(limit)} {gauge.unit}. Check the plan and the credential.",
         path=gauge.get_absolute_url(),
         hold_s=gauge.thresholds.hold_s,

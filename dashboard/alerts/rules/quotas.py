@@ -39,10 +39,6 @@ def name_of(gauge: Gauge) -> str:
     return f"{gauge.api.slug}: {gauge.title}"
 
 
-def whose(gauge: Gauge) -> str:
-    return str(gauge.account or "all accounts")
-
-
 class _QuotaRules:
     def __init__(self, context: RuleContext, gauge: Gauge) -> None:
         self.context, self.gauge, self.level = context, gauge, gauge.level
@@ -93,7 +89,7 @@ class _QuotaRules:
             return RESET
         return self.holds(
             title=f"{name_of(gauge)} was at risk in a recent window",
-            detail=f"It reset for {whose(gauge)} at {clock(reset_at, now)} UTC."
+            detail=f"It reset for {gauge.whose} at {clock(reset_at, now)} UTC."
             " This alert stays open until a whole window passes without a warning.",
             resets_at=reset_at,
         )
@@ -203,7 +199,7 @@ class _QuotaRules:
         """In place of what an alert last said was left."""
         return self.holds(
             title=f"{name_of(self.gauge)} may have run out",
-            detail=f"Calls for {whose(self.gauge)} are refused, so what is left is not known.",
+            detail=f"Calls for {self.gauge.whose} are refused, so what is left is not known.",
         )
 
     def _peaks(self) -> Finding:
@@ -228,7 +224,7 @@ class _QuotaRules:
         verb = "came" if self.thresholds.near_is_chosen else "keeps coming"
         return self.holds(
             title=f"{name_of(gauge)} {verb} near its limit",
-            detail=f"In the last {duration(back_s)}, {whose(gauge)} used up to"
+            detail=f"In the last {duration(back_s)}, {gauge.whose} used up to"
             f" {percent(max(shares.values()))} of {quantity(self.level.limit, gauge.unit)}.",
         )
 
@@ -255,7 +251,8 @@ class _QuotaRules:
         gauge, level = self.gauge, self.level
         of = f" of {number(level.limit)}" if level.limit else ""
         left = "No" if level.remaining is None else f"{number(level.remaining)}{of}"
-        sentences = [f"{left} {gauge.unit} are left for {whose(gauge)} ({gauge.basis}).", more]
+        source = "by our own count" if level.counted else "as the API reports"
+        sentences = [f"{left} {gauge.unit} are left for {gauge.whose}, {source}.", more]
         if gauge.is_budget:
             sentences[0] = f"{gauge.budget_use}, by our estimate. A budget blocks nothing."
         resets_at = level.reset_at if gauge.shape in ("fixed", "unknown") else None

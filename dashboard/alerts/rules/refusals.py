@@ -93,7 +93,7 @@ def _refused(
         or context.firing(Rule.REFUSED, subject)
     ):
         return None
-    account = f" for {incident.account.standing}" if incident.account else ""
+    account = f" for {incident.account.standing.title}" if incident.account else ""
     span = f" in {duration(lasted_s)}" if lasted_s >= 1 else ""
     whose = f" from {marked}" if marked else ""
     return Holds(

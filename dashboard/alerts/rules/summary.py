@@ -30,7 +30,7 @@ def summarised(context: RuleContext, findings: Mapping[Key, Finding]) -> dict[Ke
         if beyond[rule]:
             kept[rule, Alert.OTHERS] = _summary(context, rule, beyond[rule])
         elif (rule, Alert.OTHERS) in context.alerts:
-            ending = "Any that are left now have alerts of their own."
+            ending = "Every quota that is still in trouble now has an alert of its own."
             kept[rule, Alert.OTHERS] = Clear(ending, context.thresholds.for_quota().keep_s)
     return kept
 
@@ -41,8 +41,8 @@ def _summary(context: RuleContext, rule: str, beyond: Sequence[Holds]) -> Holds:
     many = f"many quotas {_PREDICATES[rule]}"
     return Holds(
         title=f"{api.slug}: {refused or many}",
-        detail=f"Only {MAX_ALERTS} quotas have alerts of their own, and this one stands for the"
-        f" rest. One of those: {beyond[0].title}. {beyond[0].detail}",
+        detail=f"Only {MAX_ALERTS} quotas get alerts of their own, and this alert covers the"
+        f" rest. For example: {beyond[0].title}. {beyond[0].detail}",
         path=api.get_absolute_url(),
         hold_s=min(one.hold_s for one in beyond),
         urgent=any(one.urgent for one in beyond),

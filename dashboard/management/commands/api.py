@@ -74,6 +74,8 @@ class Command(QuotamarkCommand):
 
 def _add(options: Options) -> None:
     found = Api.objects.filter(slug=word(options["slug"]), proxied=False).first()  # by an import
+    if found and found.archived:
+        raise CommandError(f"{found.slug} is archived. Restore it in its settings to watch it.")
     data = {**options, "proxied": True}
     if found and not options["base_url"]:
         given = {key: value for key, value in data.items() if value}

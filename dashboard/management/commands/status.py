@@ -56,9 +56,12 @@ class Command(QuotamarkCommand):
             sys.exit(self.verdict.value)
         if _asks_for_room(options):
             raise CommandError("Add --check to ask about room.")
-        rows = status_rows(_apis(options["api"]), time.time())
+        apis = _apis(options["api"])
+        rows = status_rows(apis, time.time())
         if rows or options["json"]:
             print((to_json if options["json"] else to_table)(STATUS_COLUMNS, rows), end="")
+        elif apis and apis[0].archived:
+            say(f"{apis[0].slug} is archived, and none of its quotas is current.")
         else:
             say("No quota is known yet. Send a call through the proxy, or import a HAR file.")
 

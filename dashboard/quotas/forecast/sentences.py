@@ -6,17 +6,20 @@ from dashboard.quotas.gauge import Gauge
 
 
 def outlook(gauge: Gauge, now: float) -> str | None:
-    """It has no full stop. None where there is nothing to foresee."""
+    """Returns the forecast with no full stop, or None where there is nothing to foresee."""
     forecast, level = gauge.level.forecast, gauge.level
     if gauge.level.keeps_coming_near:
-        return "Its peak keeps coming near the limit"
+        return "Its use keeps coming near the limit"
     if forecast is None or level.reset_at is None or not level.limit or not level.remaining:
         return None
     if forecast.verdict == "too_little_data":
         return "Too little data for a forecast"
     if forecast.runs_out_at is None:
         if forecast.earliest is not None:
-            return f"Should last, but could run out from {clock(forecast.earliest, now)}"
+            return (
+                "Likely to last until it resets. If use picks up, it could run out as early as"
+                f" {clock(forecast.earliest, now)}"
+            )
         share = forecast.points[-1].middle / level.limit
         return f"Should last until it resets, with about {percent(share)} used"
     verb = "Passes its soft limit" if gauge.soft else "Runs out"
@@ -36,8 +39,8 @@ def forecast_range(gauge: Gauge, now: float) -> str | None:
     basis = "the recent pace and earlier days" if forecast.from_history else "this window's pace"
     earliest = clock(forecast.earliest, now)
     if forecast.latest is None:
-        return f"From {earliest} at the earliest, or it may just last, by {basis}"
-    return f"Between {earliest} and {clock(forecast.latest, now)}, by {basis}"
+        return f"Judging by {basis}, it runs out no sooner than {earliest}, and may just last"
+    return f"Judging by {basis}, it runs out between {earliest} and {clock(forecast.latest, now)}"
 
 
 def clock(at: float, now: float) -> str:

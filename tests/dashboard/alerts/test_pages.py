@@ -96,11 +96,11 @@ def test_thresholds_are_set_replaced_and_removed(admin_client):
     page = admin_client.post(
         f"{path}?quota=core", {"quota": "Core", "near_percent": 50}, follow=True
     )
-    assert "near at 50%" in page.text
+    assert "near the limit at 50%" in page.text
     admin_client.post(f"/settings/thresholds/{Thresholds.objects.get().pk}/remove")
     page = admin_client.post(path, {"quota": "cor", "refusals": 5}, follow=True)
     assert "has no quota named cor" in page.text
-    assert "near at 50%" not in page.text
+    assert "near the limit at 50%" not in page.text
 
 
 def test_an_alert_is_shown_as_text_and_silenced_from_its_page(admin_client):

@@ -43,7 +43,7 @@ def test_one_account_warns_and_anothers_room_does_not_clear_it(api):
     check(151, 900, HOUR - 1)
     ((alert,),) = [message["alerts"] for message in queued()]
     standing, spender, remedy = alert["sentences"]
-    assert standing.startswith(f"38 of 5,000 calls are left for {gauges(api, T0 + 9)[0].account} ")
+    assert standing.startswith(f"38 of 5,000 calls are left for {gauges(api, T0 + 9)[0].whose},")
     assert standing.endswith("It resets at 11:00 UTC.")
     assert spender == (
         "At least 99% of it was spent by calls that were not recorded."

@@ -215,7 +215,7 @@ def test_a_quota_that_runs_out_is_never_said_to_last_a_year(admin_client, clock)
     [quota] = history_of(api, now).quotas
     assert quota.days_left is None
     pages = [admin_client.get(url).text for url in ("/capacity", "/capacity/api")]
-    assert "Already" in pages[0]
+    assert "It already does" in pages[0]
     assert "It ran out on 15 days, last on 12 Apr 2027." in pages[1]
     assert not any("within a year" in page for page in [*pages, capacity_section([api], now)])
 

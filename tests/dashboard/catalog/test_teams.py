@@ -48,7 +48,7 @@ def test_an_admin_adds_changes_and_removes_a_team(admin_client):
     page = admin_client.post("/settings/teams", typed, follow=True)
     team = Team.objects.get(name="Pay ments")
     assert team.clients == ["pay", "bill-*"]
-    assert "Beats * (rest)" in page.text
+    assert "Overrides * (rest)" in page.text
     again = admin_client.post("/settings/teams", {"name": "pay  MENTS"})
     assert "There is already a team named pay MENTS." in again.text
     assert "Start the name with" in admin_client.post("/settings/teams", {"name": NO_TEAM}).text

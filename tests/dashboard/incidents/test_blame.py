@@ -96,7 +96,7 @@ def test_a_limit_that_is_declared_afterwards_takes_the_blame():
     record(api, *[accepted(api, -1)] * 47, refused(api, 0, wait_s=TO_MIDNIGHT))
     assert "did not say how large" in told(1).limit
     declare(api, day=50)
-    assert told(1).limit.startswith("Calls hit api's daily limit (day): 50 calls a day")
+    assert told(1).limit.startswith("Calls hit api's daily limit named “day”: 50 calls a day")
     assert told(1).top_spender.startswith("app spent 94% of it, in 47 calls")
 
 

@@ -56,7 +56,7 @@ def test_it_tells_who_spent_the_quota_and_who_was_refused():
     ]
     assert plain(told(11).remedy) == "Space sync's calls 1.2 s apart."
     assert plain(story.remedy).startswith("sync has stopped calling. Before it runs again, space")
-    assert "No call has shown recovery" in told(61).resets
+    assert "no call has been seen to succeed" in told(61).resets
 
 
 def test_use_that_we_did_not_see_is_not_blamed_on_our_clients():
@@ -81,7 +81,7 @@ def test_a_lone_refusal_says_what_is_not_known():
 def test_it_names_which_of_an_apis_quotas_refused():
     api = add_api("github", slug="github")
     record(api, refused(api, 0, headers=quota_headers(30, 0, T0 + 20, resource="search")))
-    assert told(1).limit.startswith("Calls hit github's rate limit (search): 30 calls a minute for")
+    assert told(1).limit.startswith("Calls hit github's rate limit named “search”: 30 calls a")
 
 
 def test_the_cause_is_the_client_above_its_usual_pace():
@@ -97,7 +97,8 @@ def test_the_cause_is_the_client_above_its_usual_pace():
     story = told(1)
     assert story.top_spender == (
         "backfill spent 40% of it, in 80 calls, most on query Me."
-        " By then it has usually made none. web spent more, but is nearer its usual pace."
+        " By that time it has usually made no calls."
+        " web spent more, but is nearer its usual pace."
     )
     assert story.remedy.startswith("backfill has stopped calling. Before it runs again, cut")
 
@@ -174,7 +175,7 @@ def test_it_says_when_there_were_too_many_calls_to_judge(monkeypatch):
     monkeypatch.setattr(attempts, "MAX_CALLS", 5)
     api = add_api()
     record(api, *(refused(api, at) for at in range(9)))
-    assert told(9).behaviour[-1].endswith("10:00:04.")
+    assert told(9).behaviour[-1].endswith("10:00:04 are left out.")
 
 
 def test_each_of_the_demos_incidents_names_its_true_cause_and_who_retries_early(admin_client):

@@ -309,7 +309,7 @@ def test_the_commands_on_a_file_as_windows_saves_it(installation):
     )
     file.write_text(EXAMPLE.replace("= 70", "= 75"))
     dry = installation.run("config", "apply", file, "--dry-run")
-    assert dry.stdout == "changed thresholds of orders\n  near percent: 70 -> 75\n"
+    assert dry.stdout == "changed thresholds of orders\n  near the limit at (%): 70 -> 75\n"
     file.write_text("colour = 1")
     failed = installation.run("config", "apply", file, check=False)
     assert (failed.returncode, "colour: There is no such key" in failed.stderr) == (1, True)

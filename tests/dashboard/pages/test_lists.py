@@ -36,9 +36,10 @@ def crowd():
 
 LISTS = [
     ("/", "apis", lambda shown: shown["apis"]),
-    ("/", "incidents", lambda shown: shown["all_incidents"]),
     ("/", "warnings", lambda shown: shown["all_warnings"]),
     ("/apis/reda", "clients", lambda shown: shown["clients"].rows),
+    ("/incidents", "open", lambda shown: shown["open"]),
+    ("/clients", "clients", lambda shown: shown["clients"]),
     ("/refusals", "incidents", lambda shown: shown["incidents"]),
     ("/settings/", "apis", lambda shown: shown["apis"]),
 ]

@@ -50,7 +50,7 @@ def test_tokens_of_unknown_accounts_get_no_all_clear_until_they_are_named(
     assert daily(api) == [(4, None, "unknown")] * 2
     verdict, causes = check([api], T0 + 1)
     assert verdict == CheckStatus.UNKNOWN
-    assert "is counted in parts" in causes
+    assert "counts may be too low" in causes
     assert "its credentials may share an account" in admin_client.get("/").text
     assert "At least <b>4</b> of 1,000" in admin_client.get(api.get_absolute_url()).text
     for account in Account.objects.all():

@@ -57,7 +57,7 @@ def test_a_steady_pace_warns_well_before_it_runs_out(provider, admin_client, mon
     assert sentence in overview
     page = admin_client.get(f"{gauge.get_absolute_url()}?range=1h")
     drawn = page.context["quota_chart"]["forecast"]
-    assert "Between 10:35 and 10:53" in page.text
+    assert "it runs out between 10:35 and 10:53" in page.text
     assert drawn["times"][drawn["middle"].index(5000)].startswith("2027-03-01 10:41:")
     assert (drawn["low"][0], max(drawn["high"])) == (3600, 5000)
     past = admin_client.get(f"{gauge.get_absolute_url()}?from=2027-02-01&to=2027-02-02")
@@ -122,7 +122,7 @@ def test_a_short_window_warns_when_its_peak_keeps_coming_near(minutes, warns):
         record(api, *spending(api, "/search", 60, [5], start_s=at, reset_s=at + 30))
     [gauge] = gauges(api, T0 + 600)
     assert (gauge.level.keeps_coming_near, gauge.level.forecast) == (warns, None)
-    assert outlook(gauge, T0 + 600) == ("Its peak keeps coming near the limit" if warns else None)
+    assert outlook(gauge, T0 + 600) == ("Its use keeps coming near the limit" if warns else None)
 
 
 def test_a_polled_figure_is_carried_forward_by_our_calls():

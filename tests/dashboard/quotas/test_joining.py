@@ -221,7 +221,7 @@ def test_undoing_a_join_gives_the_figures_of_never_joining(api, admin_client, ho
 
     joined = Account.objects.exclude(joined_to=None).get()
     url = f"/settings/accounts/{joined.joined_to_id}"
-    assert "and 1 more on the same counter" in admin_client.get(api.get_absolute_url()).text
+    assert "includes 1 more credential" in admin_client.get(api.get_absolute_url()).text
     assert "1 more credential" in admin_client.get(joined.joined_to.get_absolute_url()).text
     assert "went on from exactly where" in admin_client.get(url).text
     if how == "page":

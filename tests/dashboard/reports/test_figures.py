@@ -174,7 +174,7 @@ def test_a_sum_of_costs_counts_the_calls_that_it_leaves_out():
     assert (column("cost"), column("calls_without_cost")) == ({"api": 7}, {"api": 2})
     for span in ((T0, T0 + 1), (T0, T0 + DAY)):  # from single calls, and from rollups
         cell = render_to_string("ui/cost.html", {"totals": usage_total(Dimensions(api), *span)})
-        assert " ".join(strip_tags(cell).split()) == "at least 7 tokens 2 calls reported none"
+        assert " ".join(strip_tags(cell).split()) == "at least 7 tokens 2 calls reported no cost"
 
 
 def test_an_empty_quota_is_a_peak_of_one():
