@@ -46,7 +46,9 @@ class Composer:
         for place, alert in enumerate(alerts):
             # Who spent a quota, and the remedy, are said once for all its alerts.
             brief = place >= ALERTS_IN_FULL or any(one.subject == alert.subject for one in payloads)
-            payloads.append(_payload(alert, [alert.detail] if brief else self._explained(alert)))
+            sentences = [alert.detail] if brief else self._explained(alert)
+            is_repeated = any(one.sentences == sentences for one in payloads[:ALERTS_IN_FULL])
+            payloads.append(_payload(alert, [] if brief and is_repeated else sentences))
         return Message(
             id=uuid.uuid4().hex,
             group=self._group.key,

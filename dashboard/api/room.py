@@ -92,7 +92,7 @@ def room_for(api: Api, calls: int, before: float, names: NameFilters, now: float
     """
     if api.archived:
         return Room("unknown", f"{api.slug} is archived.")
-    if blind := next(blind_spots(api, (), now), None):
+    if blind := next(blind_spots([api], (), now), None):
         return Room("unknown", f"{blind}.")
     dimensions = ReportDimensions(api)
     filters = dimensions.id_filters(names)

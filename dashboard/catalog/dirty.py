@@ -11,11 +11,11 @@ def mark_dirty(api: Api) -> None:
 
 
 def mark_calls_dirty(
-    api: Api, first: float, last: float, accounts: list[int] | None = None
+    api: Api, first: float, last: float, accounts: list[int] | None = None, now: float | None = None
 ) -> None:
     """Has all derived again that the calls of a range bear on. The ledger follows the quotas."""
     DirtyRange.objects.bulk_create(
-        DirtyRange(api=api, stage=stage, start=first, end=last, accounts=whose)
+        DirtyRange(api=api, stage=stage, start=first, end=last, accounts=whose, recorded_at=now)
         for stage, whose in ((DirtyRange.Stage.COUNTERS, None), (DirtyRange.Stage.QUOTAS, accounts))
     )
 

@@ -2,13 +2,15 @@
 
 from collections import Counter
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Literal
 
 from django.db.models import Max
 
 from dashboard.catalog.dimensions import Dimensions
+from dashboard.core.grains import HOUR, MINUTE, floor_to
 from dashboard.incidents.evidence import Evidence, evidence_of
-from dashboard.models import Coverage, DirtyRange, Incident, Name
+from dashboard.models import Account, Coverage, DirtyRange, Incident, Name
 from dashboard.quotas.ledger import Share, Spending
 from dashboard.quotas.spenders import refusals_by
 
@@ -68,6 +70,17 @@ class Diagnosis:
         if risen and risen.name and rises[risen] >= max(UNUSUAL_SHARE, sum(rises.values()) * 0.6):
             return Cause("client", risen)
         return None
+
+    @cached_property
+    def may_have_rotated(self) -> bool:
+        """Whether its token is new in this window, so that unseen use may be an older token's."""
+        account = self.incident.account and self.dimensions.accounts[self.incident.account.pk]
+        if not account or account.is_identified or account.first_at < self.evidence.first.start - 1:
+            return False
+        older = Account.objects.filter(api=self.dimensions.api, first_at__lt=account.first_at)
+        # A credential's last call is stored to the hour.
+        recent = older.filter(last_at__gte=floor_to(account.first_at - MINUTE, HOUR))
+        return recent.exclude(pk__in=self.dimensions.accounts.members(account)).exists()
 
     def usual_per_s(self, name: Name) -> float:
         """Returns a client's or endpoint's calls a second at that time on earlier days."""

@@ -30,6 +30,11 @@ def _with_numbers(diagnosis: Diagnosis, now: float) -> str | None:
     allowed = allowance(diagnosis.evidence, incident.kind)
     if cause is None or allowed is None:
         return None
+    if cause.kind == "unseen" and diagnosis.may_have_rotated:
+        return (
+            f"Find what else spends this limit of {allowed}. This token is new, so it may be your"
+            " own earlier tokens: name their account in an X-Quotamark-Account header to see."
+        )
     if cause.kind == "unseen":
         return (
             f"Find what else spends this limit of {allowed}: most of its use did not pass through"

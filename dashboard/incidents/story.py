@@ -130,6 +130,12 @@ def _latest_window(cause: Cause, is_calling: bool) -> str:
     return "No single client spent over half of the window before the latest refusal."
 
 
+def _outsiders(diagnosis: Diagnosis) -> str:
+    if diagnosis.may_have_rotated:
+        return "Calls with an earlier token, or calls that did not pass through quotamark,"
+    return "Calls that did not pass through quotamark"
+
+
 def _first_window(diagnosis: Diagnosis, cause: Cause) -> Iterator[str]:
     evidence, top = diagnosis.evidence, cause.share
     ours = [one for one in diagnosis.shares if one.name]
@@ -138,7 +144,7 @@ def _first_window(diagnosis: Diagnosis, cause: Cause) -> Iterator[str]:
         yield (
             _short_count(size)
             if evidence.counted
-            else f"Calls that did not pass through quotamark spent at least {part} of it ({size})."
+            else f"{_outsiders(diagnosis)} spent at least {part} of it ({size})."
         )
         if ours and ours[0].share is not None:
             yield f"Of our clients, {ours[0].name} spent the most: {percent(ours[0].share)}."
@@ -158,7 +164,7 @@ def _first_window(diagnosis: Diagnosis, cause: Cause) -> Iterator[str]:
         yield (
             _short_count(unseen)
             if evidence.counted
-            else f"Calls that did not pass through quotamark spent at least {unseen}."
+            else f"{_outsiders(diagnosis)} spent at least {unseen}."
         )
 
 

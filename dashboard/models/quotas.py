@@ -129,4 +129,5 @@ class DirtyRange(models.Model):
     stage = models.CharField(max_length=8, choices=Stage, default=Stage.QUOTAS)
     start = models.FloatField()
     end = models.FloatField()
+    recorded_at = models.FloatField(null=True)  # of its calls, if they are new
     accounts = models.JSONField(null=True)  # their ids, or NULL for all

@@ -5,15 +5,16 @@ import time
 from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from itertools import accumulate
+from itertools import accumulate, zip_longest
 from math import inf
 
 from django.db import transaction
 from django.db.models import Count, F, Max, Q, QuerySet
 
+from dashboard.catalog.admission import AT_RISK_SHARE
 from dashboard.catalog.dimensions import Dimensions
 from dashboard.catalog.limits import limits_of
-from dashboard.core.grains import MINUTE, QUARTER, ceil_to, floor_to
+from dashboard.core.grains import HOUR, MINUTE, QUARTER, ceil_to, floor_to
 from dashboard.core.locks import installation_lock
 from dashboard.core.period import overlapping
 from dashboard.incidents.evidence import (
@@ -23,7 +24,17 @@ from dashboard.incidents.evidence import (
     stale_incidents,
 )
 from dashboard.incidents.grouping import close_silent_incidents, derive_incidents
-from dashboard.models import Account, Api, DirtyRange, Incident, MinuteTotal, Quota, Series, Total
+from dashboard.models import (
+    Account,
+    Api,
+    DirtyRange,
+    Incident,
+    MinuteTotal,
+    Quota,
+    Series,
+    Total,
+    Usage,
+)
 from dashboard.quotas.counts import derive_peaks
 from dashboard.quotas.falls import MARGIN_S, derive_falls, is_filling
 from dashboard.quotas.gauge import read_gauges
@@ -224,12 +235,33 @@ def _split_by_account(
             return None, []
         everyone = list(Account.objects.filter(api=api).values_list("pk", flat=True))
     waiting = [(one, everyone if one.accounts is None else one.accounts) for one in ranges]
-    taken = set(_first_accounts([pk for _, ids in waiting for pk in ids], stage))
+    queue = list(dict.fromkeys(pk for _, ids in waiting for pk in ids))
+    taken = set(_first_accounts(queue, stage))
+    if len(taken) < len(queue) and stage == Stage.QUOTAS:
+        # Half of each slice goes to those at risk, whose alerts cannot wait for a long queue.
+        at_risk = _accounts_at_risk(api, ranges[0].start)
+        mixed = zip_longest([pk for pk in queue if pk in at_risk], queue)
+        taken = set(_first_accounts([pk for pair in mixed for pk in pair if pk], stage))
     return sorted(taken), [
-        DirtyRange(api=api, stage=stage, start=one.start, end=one.end, accounts=left)
+        DirtyRange(
+            api=api,
+            stage=stage,
+            start=one.start,
+            end=one.end,
+            accounts=left,
+            recorded_at=one.recorded_at,
+        )
         for one, ids in waiting
         if (left := [pk for pk in ids if pk not in taken])
     ]
+
+
+def _accounts_at_risk(api: Api, since: float) -> set[int | None]:
+    """Returns those that were refused or used much of a quota since about then."""
+    hour = floor_to(since, HOUR)
+    usage = Usage.objects.filter(api=api, grain=HOUR, at__in=(hour, hour + HOUR))
+    risky = usage.filter(Q(refused__gt=0) | Q(peak__gte=AT_RISK_SHARE))
+    return set(risky.values_list("account", flat=True).distinct())
 
 
 def _first_accounts(account_ids: Sequence[int], stage: Stage) -> list[int]:

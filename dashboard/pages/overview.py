@@ -58,7 +58,7 @@ class ApiRow:
     def attention(self) -> Attention:
         if self.has_notable:
             return attention(self.dimensions, self.now)
-        return Attention([], False, list(blind_spots(self.api, (), self.now)))
+        return Attention([], False, [])
 
     @cached_property
     def tightest(self) -> Gauge | None:
@@ -102,7 +102,7 @@ def overview(request: HttpRequest) -> HttpResponse:
     warnings.sort(key=lambda one: one.rank)
     opened = open_incidents(now, api__in=[row.api.pk for row in rows if row.has_incidents])
     incidents, incident_count = most_urgent(opened, CARDS), opened.count()
-    tone, headline = _headline(rows, incident_count, warnings)
+    tone, headline = _headline(rows, incident_count, warnings, now)
     dropped = dropped_by_api(now - DAY)
     context = {
         "rows": rows,
@@ -151,7 +151,7 @@ def _rows(now: float) -> list[ApiRow]:
 
 
 def _headline(
-    rows: Sequence[ApiRow], incidents: int, warnings: Sequence[QuotaWarning]
+    rows: Sequence[ApiRow], incidents: int, warnings: Sequence[QuotaWarning], now: float
 ) -> tuple[str, str]:
     """Returns a tone, and the sentences on whether anything is wrong."""
     tones = Counter(warning.tone for warning in warnings)
@@ -172,7 +172,8 @@ def _headline(
         return "near", "Calls were refused a short while ago."
     if tones["peaked"]:
         return "near", "A quota came near its limit a short while ago."
-    if blind := [reason for row in rows for reason in row.attention.blind_spots]:
+    gauges = [gauge for row in rows for gauge in row.attention.gauges]
+    if blind := list(blind_spots([row.api for row in rows], gauges, now)):
         return "unknown", f"Not every quota is known: {'; '.join(blind[:CARDS])}."
     if any(row.tightest for row in rows):
         return "ok", "Every known quota has room, and no call is being refused."

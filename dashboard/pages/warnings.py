@@ -9,7 +9,6 @@ from django.utils.timezone import get_current_timezone
 from dashboard.catalog.dimensions import Dimensions
 from dashboard.core.grains import DAY, HOUR
 from dashboard.models import Incident
-from dashboard.quotas.blind_spots import blind_spots
 from dashboard.quotas.charts import small_gauge_chart
 from dashboard.quotas.gauge import Gauge
 from dashboard.quotas.riskiest import gauges_by_id, notable_ids
@@ -62,7 +61,7 @@ class Attention(NamedTuple):
 
     warnings: list[QuotaWarning]  # of which no open incident tells, the worst first
     is_cut: bool  # there may be more of them
-    blind_spots: list[str]
+    gauges: list[Gauge]  # all that were read, among which are any blind spots
 
 
 def attention(dimensions: Dimensions, now: float) -> Attention:
@@ -71,8 +70,7 @@ def attention(dimensions: Dimensions, now: float) -> Attention:
     incidents = Incident.objects.filter(quota__in=ids, ended_at=None)
     untold = set(ids) - set(incidents.values_list("quota", flat=True))
     gauges = gauges_by_id(dimensions, untold, now)
-    blind = list(blind_spots(api, gauges, now))
-    return Attention(warnings_of(gauges), len(ids) >= MOST_WARNINGS, blind)
+    return Attention(warnings_of(gauges), len(ids) >= MOST_WARNINGS, gauges)
 
 
 def warnings_of(gauges: Sequence[Gauge]) -> list[QuotaWarning]:

@@ -1,12 +1,13 @@
 """Why an API can have no all-clear, though none of its gauges shows trouble."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Sequence
 
-from dashboard.core.grains import HOUR
-from dashboard.models import Api
+from dashboard.core.grains import DAY, HOUR
+from dashboard.models import Api, DirtyRange
 from dashboard.quotas.gauge import Gauge
 
 UNWATCHED_S = HOUR
+BEHIND_S = 10
 
 
 def has_unwatched(api: Api, now: float) -> bool:
@@ -14,8 +15,18 @@ def has_unwatched(api: Api, now: float) -> bool:
     return (api.unwatched_at or 0) > now - UNWATCHED_S
 
 
-def blind_spots(api: Api, gauges: Iterable[Gauge], now: float) -> Iterator[str]:
+def blind_spots(apis: Sequence[Api], gauges: Sequence[Gauge], now: float) -> Iterator[str]:
     """Yields each reason as a clause."""
+    waiting = DirtyRange.objects.filter(api__in=apis, stage=DirtyRange.Stage.QUOTAS)
+    late = waiting.filter(recorded_at__lt=now - BEHIND_S, end__gt=now - DAY)
+    behind = set(late.values_list("api", flat=True).distinct())
+    for api in apis:
+        if api.pk in behind and not api.deriving_failed_at:
+            yield f"{api.slug}'s gauges have not caught up with its calls yet"
+        yield from _lasting_reasons(api, gauges, now)
+
+
+def _lasting_reasons(api: Api, gauges: Sequence[Gauge], now: float) -> Iterator[str]:
     if api.deriving_failed_at:
         yield f"{api.slug}'s quotas cannot be updated"
     if has_unwatched(api, now):

@@ -188,16 +188,20 @@ def _in_windows(samples: Iterable[_Sample]) -> list[_Sample]:
 
 def _rotations(samples: Sequence[_Sample], rows: Mapping[int, Account]) -> list[tuple[int, int]]:
     """Returns the old and the new credential for each time that a client moved on for good."""
-    last_used: dict[int, dict[int, float]] = defaultdict(dict)
+    last_used: dict[tuple[int, int | None], dict[int, float]] = defaultdict(dict)
     for one in samples:
-        last_used[one.client][one.credential] = one.asked_at
-    return [
-        (old, new)
-        for used in last_used.values()
+        # One client may call for many accounts, and then their windows tell them apart.
+        for window in {None, one.window}:
+            last_used[one.client, window][one.credential] = one.asked_at
+    moves = {
+        (client, old, new): None
+        for (client, _), used in last_used.items()
         for old, new in pairwise(used)
-        if rows[old].first_at < rows[new].first_at >= used[old] - ROTATION_OVERLAP_S
-        and used[new] > used[old]
-    ]
+        for last_at in [last_used[client, None][old]]
+        if rows[old].first_at < rows[new].first_at >= last_at - ROTATION_OVERLAP_S
+        and used[new] > last_at
+    }
+    return [(old, new) for _, old, new in moves]
 
 
 def _common_windows(samples: Sequence[_Sample]) -> set[int | None]:

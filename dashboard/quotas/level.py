@@ -111,7 +111,12 @@ class QuotaState(Struct, frozen=True, kw_only=True):
     @property
     def is_short(self) -> bool:
         """Whether it is over too soon for a forecast. An unknown window proves long in time."""
-        return (self.window_s or self.open_s) < SHORT_WINDOW_S
+        return (self.window_s or self.open_s) < SHORT_WINDOW_S and not self.is_balance
+
+    @property
+    def is_balance(self) -> bool:
+        """Whether a poll tells what is left of it, and nothing tells of a window or a reset."""
+        return bool(self.reading and self.reading.poll_every_s and not self.window_s)
 
     @property
     def look_back_s(self) -> float:

@@ -76,7 +76,7 @@ def _write(api: Api, calls: Sequence[Call], now: float) -> int:
     api.last_call_at = max(last, api.last_call_at or last)
     accounts = {one.account_id for one in placed}
     accounts |= {each.series.account_id or 0 for one in placed for each in one.readings}
-    mark_calls_dirty(api, first, last, sorted(accounts))
+    mark_calls_dirty(api, first, last, sorted(accounts), now)
     if api.provider is GENERAL:  # a self-hosted provider shows itself by its headers
         found = (call.provider for call in calls if call.provider != GENERAL.name)
         api.provider_name = next(found, GENERAL.name)

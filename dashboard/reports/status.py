@@ -3,11 +3,12 @@
 from collections.abc import Iterable, Sequence
 from enum import IntEnum
 
+from dashboard.alerts.rules.finding import quota_id_of
 from dashboard.catalog.dimensions import Dimensions
 from dashboard.core.formatting import ahead, count, percent
 from dashboard.core.grains import DAY
 from dashboard.incidents.open import refused_summary
-from dashboard.models import Api
+from dashboard.models import Alert, Api, Rule
 from dashboard.quotas.blind_spots import blind_spots
 from dashboard.quotas.gauge import Gauge, gauges_of
 from dashboard.reports.usage import Row
@@ -73,11 +74,18 @@ def check(apis: Sequence[Api], now: float) -> tuple[CheckStatus, str]:
     if critical := [_cause(g, now) for g in gauges if g.level.state == "exhausted"]:
         refused = [f"{api.slug}: {words}; " for api in apis if (words := refused_summary(api, now))]
         return CheckStatus.CRITICAL, "".join(refused[:CAUSES_NAMED]) + _joined(critical)
+    # Only single calls show that windows of seconds keep coming near, and the alert reads those.
+    firing = Alert.objects.filter(api__in=apis, rule=Rule.NEAR, state=Alert.State.FIRING)
+    alerted = set(map(quota_id_of, firing.values_list("subject", flat=True)))
     if near := [
-        _cause(g, now) for g in gauges if g.level.state == "near" or g.level.keeps_coming_near
+        _cause(gauge, now)
+        for gauge in gauges
+        if gauge.level.state == "near"
+        or gauge.level.keeps_coming_near
+        or (gauge.state.is_short and gauge.peaked and not alerted.isdisjoint(gauge.ids))
     ]:
         return CheckStatus.WARNING, _joined(near)
-    if blind := [reason for api in apis for reason in blind_spots(api, gauges, now)]:
+    if blind := list(blind_spots(apis, gauges, now)):
         return CheckStatus.UNKNOWN, _joined(blind)
     if known := sum(gauge.level.state == "ok" for gauge in gauges):
         unknown = (

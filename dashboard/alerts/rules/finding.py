@@ -17,7 +17,7 @@ Key = tuple[str, str]  # a rule and a subject
 IMPORT = "import"
 QUOTA_SUBJECT = "quota "
 MAX_ALERTS = 20  # of one rule on one API. One more stands for all the others
-CONSIDERED = 2 * MAX_ALERTS  # quotas or incidents that have no alert
+CONSIDERED = MAX_ALERTS + 3  # of the worst quotas or incidents: enough to see that there are more
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

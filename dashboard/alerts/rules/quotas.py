@@ -125,7 +125,8 @@ class _QuotaRules:
     def _used_up(self) -> Finding:
         gauge = self.gauge
         open_s = gauge.state.open_s if gauge.has_figures and not gauge.window_s else 0
-        if not is_long(gauge.window_s, open_s) or self.level.state != "exhausted":
+        lasts = is_long(gauge.window_s, open_s) or gauge.state.is_balance
+        if not lasts or self.level.state != "exhausted":
             return self._has_room()
         return self._with_figures("is used up", critical=True) if self._is_empty() else None
 
@@ -153,8 +154,9 @@ class _QuotaRules:
     def _near(self, used_up: bool) -> Finding:
         share, forecast = self.level.share, self.level.forecast
         firing = self.context.firing(Rule.NEAR, self.subject)
-        if used_up and not firing:
-            return None
+        refusing = self.level.state == "exhausted" and self.level.refusal
+        if not firing and (used_up or (refusing and self.thresholds.refusals <= 1)):
+            return None  # another rule tells of it
         if firing and self._is_empty():
             return self._with_figures("has run out")
         if share is None or share < self.thresholds.near_share:

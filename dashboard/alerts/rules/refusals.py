@@ -54,7 +54,10 @@ def _current(context: RuleContext) -> Iterator[Incident]:
         quotas = Incident.with_merged.filter(pk__in=alerted).values("quota")
         yield from Incident.objects.filter(quota__in=quotas, ended_at=None, imported=False)
     lately = now - context.thresholds.longest_keep_s
-    ended = Incident.objects.filter(api=api, holds_until__gte=lately, last_refused_at__gte=lately)
+    # A summary has told of those that were refusing before it ended.
+    summary = Alert.objects.filter(api=api, rule=Rule.REFUSED, subject=Alert.OTHERS).last()
+    since = max(lately, summary.resolved_at or now) if summary else lately
+    ended = Incident.objects.filter(api=api, holds_until__gte=since, last_refused_at__gte=since)
     ended = ended.filter(imported=False, ended_at__isnull=False)
     yield from ended.order_by("-holds_until")[:CONSIDERED]
 

@@ -4,11 +4,12 @@ from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 
 from dashboard.alerts.rules.finding import MAX_ALERTS, Clear, Finding, Holds, Key, RuleContext
+from dashboard.core.grains import MINUTE
 from dashboard.incidents.open import refused_summary
 from dashboard.models import Alert, Rule
 
 _PREDICATES: dict[str, str] = {
-    Rule.REFUSED: "are refusing calls",
+    Rule.REFUSED: "have been refusing calls",
     Rule.USED_UP: "are used up",
     Rule.FORECAST: "are forecast to run out",
     Rule.NEAR: "are near their limits",
@@ -30,8 +31,8 @@ def summarised(context: RuleContext, findings: Mapping[Key, Finding]) -> dict[Ke
         if beyond[rule]:
             kept[rule, Alert.OTHERS] = _summary(context, rule, beyond[rule])
         elif (rule, Alert.OTHERS) in context.alerts:
-            ending = "Every quota that is still in trouble now has an alert of its own."
-            kept[rule, Alert.OTHERS] = Clear(ending, context.thresholds.for_quota().keep_s)
+            ending = "Any quota that is still in trouble has an alert of its own."
+            kept[rule, Alert.OTHERS] = Clear(ending, keep_s=MINUTE)
     return kept
 
 

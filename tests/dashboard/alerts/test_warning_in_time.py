@@ -9,6 +9,8 @@ from dashboard.core.grains import ceil_to
 from dashboard.models import Alert, Coverage, Thresholds
 from dashboard.quotas.forecast.sentences import outlook
 from dashboard.recording.recorder import record_calls
+from dashboard.reports.status import CheckStatus
+from dashboard.reports.status import check as verdict
 from tests.support.alerts import DAY, HOUR, MINUTE, add_channel, check, firing, queued, send, told
 from tests.support.recording import T0, add_api, call, declare, gauges, quota_headers, record
 
@@ -137,6 +139,7 @@ def test_three_windows_of_seconds_in_a_row_warn(api, source, marks, warns):
         record_calls(api.pk, calls, T0 + 11 * n + 1)
         check(11 * n + 1)
     assert firing() == ["near"] * warns
+    assert not warns or verdict([api], T0 + 11 * n + 1)[0] == CheckStatus.WARNING
 
 
 @pytest.mark.parametrize(("minutes", "stated"), [(5, False), (59, True)])

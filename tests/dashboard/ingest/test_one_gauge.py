@@ -7,7 +7,9 @@ import pytest
 
 from collector.sources.poller import PollRequest
 from collector.sources.poller.results import CLIENT, read_result
+from dashboard.alerts.jobs import check_alerts
 from dashboard.catalog.dimensions import Dimensions
+from dashboard.models import Alert, Poll
 from dashboard.pages.warnings import warnings_of
 from dashboard.quotas.ledger import spending
 from tests.cases import KEY, exchange
@@ -123,3 +125,13 @@ def test_a_daily_refusal_holds_through_polls_until_a_call_is_accepted(poll_at):
     assert daily(api, T0 + HOUR)[:2] == (0, "exhausted")
     record(api, monday_call(api, T0 + HOUR))
     assert daily(api, T0 + HOUR + 1)[1] == "ok"
+
+
+def test_a_polled_balance_of_nothing_is_critical_at_once():
+    api, fields = add_api(), {"quota": "credits", "remaining_field": "left", "limit_field": "100"}
+    Poll.objects.create(api=api, kind="custom", every_s=60, options=fields)
+    record(api, poll(api, "custom", {"left": 0}, T0, "/usage", **fields))
+    check_alerts(T0 + 1)
+    assert list(Alert.objects.values_list("rule", "state", "critical")) == [
+        ("used_up", "firing", True)
+    ]

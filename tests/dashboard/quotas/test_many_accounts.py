@@ -9,11 +9,12 @@ from django.test.utils import CaptureQueriesContext
 from dashboard.alerts.jobs import check_alerts
 from dashboard.alerts.rules.finding import MAX_ALERTS
 from dashboard.api.metrics import snapshot
+from dashboard.incidents.story import tell
 from dashboard.models import Account, Alert, DirtyRange, Incident, Quota
 from dashboard.ops import deriving
 from dashboard.recording.recorder import record_calls
 from dashboard.reports.status import CheckStatus, check
-from tests.support.alerts import HOUR, add_channel, queued, refuse
+from tests.support.alerts import HOUR, add_channel, queued, refuse, told
 from tests.support.alerts import check as look
 from tests.support.recording import T0, add_api, call, derive, gauges, quota_headers, record
 
@@ -21,7 +22,7 @@ pytestmark = pytest.mark.django_db
 
 
 def read(api, customer, remaining, at, status=200):
-    headers = quota_headers(100, remaining, int(at) + 3 * HOUR - customer % 50 * 9)
+    headers = quota_headers(100, remaining, int(at) + HOUR - customer % 50 * 9)
     return call(api, "/items", status, headers, at=at, token=customer)
 
 
@@ -112,3 +113,44 @@ def test_idle_apis_cost_a_check_no_more_and_each_still_has_its_turn():
         refuse(api, 0)
     look(100, 103, 106, 109)
     assert Alert.objects.filter(rule="refused").count() == 20
+
+
+def test_there_is_no_all_clear_while_gauges_are_behind_and_those_at_risk_go_first(monkeypatch):
+    monkeypatch.setitem(deriving.SLICE_SERIES, DirtyRange.Stage.QUOTAS, 4)
+    api = add_api()
+    record(api, read(api, 0, 99, T0))
+    record_calls(api.pk, [read(api, n, 99, T0 + 1) for n in range(1, 30)], T0 + 1)
+    record_calls(api.pk, [read(api, 30, 0, T0 + 2, 429)], T0 + 2)
+    assert check([api], T0 + 3)[0] == CheckStatus.OK
+    reason = "api's gauges have not caught up with its calls yet"
+    assert check([api], T0 + 15) == (CheckStatus.UNKNOWN, reason)
+    deriving.Deriver()(T0 + 15)
+    assert check([api], T0 + 15)[0] == CheckStatus.CRITICAL
+
+
+def test_a_storm_that_has_recovered_raises_no_more_alerts():
+    api = add_api()
+    add_channel()
+    record(api, *(call(api, status=429, at=T0 + n, token=n) for n in range(50)), now=T0 + 50)
+    look(51, 62)
+    record(api, *(call(api, at=T0 + 130, token=n) for n in range(50)), now=T0 + 130)
+    look(*range(131, 700, 19))
+    assert Alert.objects.count() == MAX_ALERTS + 1
+    assert told() == ["warning", "resolved"]
+
+
+@pytest.mark.parametrize("apart_s", [30, 0], ids=["own resets", "one reset"])
+def test_one_client_rotating_many_customers_tokens_blames_no_outsider(apart_s):
+    api, calls = add_api(), []
+    for n in range(21):
+        for customer in range(3 if n < 20 else 1):
+            headers = quota_headers(20, max(0, 19 - n), T0 + 1817 + apart_s * customer)
+            at, token = T0 + 3 * n + customer, f"{customer}-{n // 6}"
+            calls.append(call(api, "/items", 429 if n == 20 else 200, headers, at=at, token=token))
+    record(api, *calls, now=T0 + 70)
+    story = tell(Incident.objects.get(), T0 + 70)
+    if apart_s:
+        assert len(gauges(api, T0 + 70)) == 3
+        assert story.top_spender.startswith("app ")
+    else:
+        assert story.top_spender.startswith("Calls with an earlier token, or calls that")
