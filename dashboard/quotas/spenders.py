@@ -67,7 +67,8 @@ def culprit(dimensions: Dimensions, gauge: Gauge, now: float) -> Culprit:
         )
     else:
         action = "Find what else uses this account, and send its calls through quotamark."
-        sentence = f"At least {percent(top.share)} of it was spent by calls that were not recorded."
+        part = "All" if top.share >= 1 else f"At least {percent(top.share)}"
+        sentence = f"{part} of it was spent by calls that were not recorded."
         if shares[1:] and spent.is_complete:
             sentence += f" Of the rest, {shares[1].name} spent the most."
     return Culprit(sentence, action if top.share > 1 / 2 else for_all)
