@@ -25,7 +25,7 @@ INVALID = (Rule.UNRECORDED, "invalid")
 SILENT_AFTER_S = MINUTE
 NOTICED_WITHIN_S = DAY
 HANDOVER_S = MINUTE  # a successor may start this long before the proxy that it replaces crashes
-SERVICE_S = 10 * MINUTE  # a hook that ran for less was a script, which may well be killed
+SERVICE_S = 10 * MINUTE  # a source that ran for less was a script, which may well be killed
 RECENT_LOSS_S = 5 * MINUTE
 
 RECORDED = Clear("Calls are being recorded again.")
@@ -85,7 +85,8 @@ def _silent(context: RuleContext) -> Finding:
     began = context.alerts[SILENT].started_at if SILENT in context.alerts else now
     closed = Alert.objects.filter(api=api, rule=Rule.SILENT, no_data=True)
     since = max(began - NOTICED_WITHIN_S, closed.aggregate(at=Max("resolved_at"))["at"] or 0)
-    for title, detail in chain(_silent_proxies(context, since), _silent_hooks(context, since)):
+    finders = (_silent_proxies, _silent_hooks, _silent_logs)
+    for title, detail in chain.from_iterable(find(context, since) for find in finders):
         return Holds(
             title=f"{api.slug}: {title}",
             detail=detail,
@@ -139,3 +140,10 @@ def _silent_hooks(context: RuleContext, since: float) -> Iterator[tuple[str, str
         if Coverage.objects.filter(api=context.api, end__range=ends, sender__startswith="hook-"):
             who = f"the hook of {source.client}" if source.client else "a hook"
             yield _fell_silent(who, source.seen_at, context.now)
+
+
+def _silent_logs(context: RuleContext, since: float) -> Iterator[tuple[str, str]]:
+    spans = Coverage.objects.filter(api=context.api, end__gt=since, sender__startswith="log-")
+    last = spans.order_by("-end").first()
+    if last and last.start + SERVICE_S < last.end < context.now - SILENT_AFTER_S:
+        yield _fell_silent("the follower of its access log", last.end, context.now)

@@ -298,3 +298,15 @@ def test_a_proxy_that_started_just_before_a_crash_is_its_successor(api):
         report("second", start, end)
         check(end)
     assert not Alert.objects.exists()
+
+
+@pytest.mark.parametrize(
+    ("ran_s", "titles"), [(60, []), (700, ["api: the follower of its access log is silent"])]
+)
+def test_a_follower_that_stops_is_told_of_until_another_records(api, ran_s, titles):
+    report("log-first", 0, ran_s)
+    check(ran_s + 61, ran_s + 182)
+    assert list(Alert.objects.filter(state="firing").values_list("title", flat=True)) == titles
+    report("log-second", ran_s + 183, ran_s + 184)
+    check(ran_s + 185)
+    assert not Alert.objects.filter(state="firing").exists()
