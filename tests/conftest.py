@@ -5,6 +5,7 @@ import time
 from contextlib import ExitStack, nullcontext
 
 import pytest
+from django.core.cache import cache
 from django.core.signals import request_started
 from hypothesis import settings
 
@@ -105,3 +106,9 @@ def worker_between_requests(request):
         request_started.connect(catch_up)
     yield catch_up
     request_started.disconnect(catch_up)
+
+
+@pytest.fixture(autouse=True)
+def _no_kept_cards():
+    """Tests reuse ids and times, so one would be shown another's chart or culprit."""
+    cache.clear()

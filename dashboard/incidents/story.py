@@ -179,7 +179,7 @@ def _spent(diagnosis: Diagnosis, top: Share) -> str:
     incident, first = diagnosis.incident, diagnosis.evidence.first
     calls, mostly = (
         count(top.calls, "call"),
-        "" if incident.endpoint_id else f", most on {top.mostly}",
+        "" if incident.endpoint_id else f", mostly on {top.mostly}",
     )
     if incident.kind == "concurrency":
         part = "all" if top.calls == first.total else f"{top.calls:,} of the"

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, Literal, NamedTuple
 
 from django.utils.timezone import get_current_timezone
@@ -9,7 +10,7 @@ from django.utils.timezone import get_current_timezone
 from dashboard.catalog.dimensions import Dimensions
 from dashboard.core.grains import DAY, HOUR
 from dashboard.models import Incident
-from dashboard.quotas.charts import small_gauge_chart
+from dashboard.quotas.charts import kept_briefly, small_gauge_chart
 from dashboard.quotas.gauge import Gauge
 from dashboard.quotas.riskiest import gauges_by_id, notable_ids
 from dashboard.quotas.spenders import Culprit, culprit
@@ -48,7 +49,9 @@ class QuotaWarning:
         return f"{self.gauge.get_absolute_url()}?{preset_query(preset, get_current_timezone())}"
 
     def as_card(self, now: float) -> "QuotaWarning":
-        spender = culprit(Dimensions(self.gauge.api), self.gauge, now)
+        """Returns it with its chart and its top spender."""
+        find = partial(culprit, Dimensions(self.gauge.api), self.gauge, now)
+        spender = kept_briefly(f"culprit-{self.gauge.id}", now, find)
         return replace(self, chart=small_gauge_chart(self.gauge, now), culprit=spender)
 
     @property

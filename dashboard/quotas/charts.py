@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from itertools import pairwise
-from typing import Any
+from typing import Any, TypeVar, cast
 
 from django.core.cache import cache
 from django.utils import timezone
@@ -42,6 +42,8 @@ _ROUGH = (
     " long as its single calls are kept."
 )
 _UNCOSTED = "Some of this use cannot be split by client, since not every call's cost is known."
+
+Kept = TypeVar("Kept")
 
 
 def gauge_chart(dimensions: Dimensions, gauge: Gauge, shown: Period, now: float) -> Chart:
@@ -94,12 +96,10 @@ def small_gauge_chart(gauge: Gauge, now: float) -> dict[str, Any] | None:
     return kept_briefly(f"quota-{gauge.id}", now, draw) if gauge.has_figures else None
 
 
-def kept_briefly(
-    key: str, now: float, draw: Callable[[], dict[str, Any] | None]
-) -> dict[str, Any] | None:
-    """Returns a small chart that is drawn once for all the refreshes of a few seconds."""
+def kept_briefly(key: str, now: float, draw: Callable[[], Kept]) -> Kept:
+    """Returns a card's chart or sentence, made once for all the refreshes of a few seconds."""
     zone, tick = timezone.get_current_timezone_name(), now // SMALL_CHART_KEPT_S
-    return cache.get_or_set(f"chart:{key}:{zone}:{tick}", draw, SMALL_CHART_KEPT_S)
+    return cast(Kept, cache.get_or_set(f"card:{key}:{zone}:{tick}", draw, SMALL_CHART_KEPT_S))
 
 
 def share_chart(peaks: Mapping[Gauge, float], period: Period, now: float) -> Chart | None:
@@ -112,7 +112,7 @@ def share_chart(peaks: Mapping[Gauge, float], period: Period, now: float) -> Cha
     has_accounts = len({gauge.account for gauge in gauges}) > 1
     rows = [
         {
-            "name": f"{gauge.title} · {gauge.account}" if has_accounts else gauge.title,
+            "name": f"{gauge.title} · {gauge.whose}" if has_accounts else gauge.title,
             "query": f"quota={gauge.id}",
             "near": gauge.near,
             "values": [bar.share for bar in bars[gauge]],
@@ -136,7 +136,7 @@ def _layers(dimensions: Dimensions, stacks: Sequence[Holding | None]) -> list[di
     rest = [
         layer(name, tone, values.pop(pk)) | {"hatch": hatch}
         for pk, name, tone, hatch in (
-            (UNSEEN, "Use that we did not see", "unseen", 1),
+            (UNSEEN, "Use that quotamark did not see", "unseen", 1),
             (UNKNOWN, "Client not known", "unknown", 0),
         )
         if pk in values

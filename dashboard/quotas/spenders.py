@@ -63,7 +63,7 @@ def culprit(dimensions: Dimensions, gauge: Gauge, now: float) -> Culprit:
         action = f"Slow {top.name} down, {otherwise}."
         sentence = (
             f"The top spender is {top.name}, with {percent(top.share)} of the {gauge.unit} spent,"
-            f" most on {top.mostly}."
+            f" mostly on {top.mostly}."
         )
     else:
         action = "Find what else uses this account, and send its calls through quotamark."

@@ -96,7 +96,7 @@ def test_the_cause_is_the_client_above_its_usual_pace():
     )
     story = told(1)
     assert story.top_spender == (
-        "backfill spent 40% of it, in 80 calls, most on query Me."
+        "backfill spent 40% of it, in 80 calls, mostly on query Me."
         " By that time it has usually made no calls."
         " web spent more, but is nearer its usual pace."
     )
@@ -125,7 +125,7 @@ def test_costs_that_monday_did_not_state_are_worked_out_from_the_budget():
     refusal = monday_refused(api, 12, "COMPLEXITY_BUDGET_EXHAUSTED", 48, headers=headers)
     record(api, *cheap, *costly, refusal)
     story = told(13)
-    assert story.top_spender == "sync spent about 89% of it, in 2 calls, most on query Costly."
+    assert story.top_spender == "sync spent about 89% of it, in 2 calls, mostly on query Costly."
     assert plain(story.remedy).startswith(
         "Space sync's calls 30 s apart, or ask for less in each: they cost about 400 points, so a"
         " window has room for 2 such calls beside the others."

@@ -3,7 +3,6 @@
 from urllib.parse import urlencode
 
 import pytest
-from django.core.cache import cache
 
 from dashboard.models import Incident, Quota
 from dashboard.recording.retention import prune
@@ -13,7 +12,7 @@ pytestmark = pytest.mark.django_db
 
 DAY = 86_400
 MINUTES = "from=2027-03-01T10:00Z&to=2027-03-01T10:03Z"
-UNSEEN, UNKNOWN = "Use that we did not see", "Client not known"
+UNSEEN, UNKNOWN = "Use that quotamark did not see", "Client not known"
 
 
 @pytest.fixture
@@ -21,7 +20,6 @@ def now(monkeypatch):
     def set_clock(at):
         monkeypatch.setattr("time.time", lambda: at)
 
-    cache.clear()
     set_clock(T0 + 200)
     return set_clock
 
