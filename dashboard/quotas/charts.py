@@ -48,7 +48,10 @@ Kept = TypeVar("Kept")
 
 def gauge_chart(dimensions: Dimensions, gauge: Gauge, shown: Period, now: float) -> Chart:
     """Returns the use in the quota's window at each bar's peak, stacked by client."""
-    finest = SECOND if shown.step == MINUTE else shown.step
+    is_concurrent = gauge.kind == "concurrency"
+    title = "In flight at once" if is_concurrent else "Use within its window"
+    has_use = is_concurrent or gauge.state.size or gauge.limit
+    finest = SECOND if has_use and shown.step == MINUTE else shown.step
     period = make_period(shown.start, shown.end, shown.zone, finest)
     stacks = stacks_of_calls(dimensions, gauge, period, now)
     if is_rough := stacks is None:
@@ -59,8 +62,8 @@ def gauge_chart(dimensions: Dimensions, gauge: Gauge, shown: Period, now: float)
         stacks = stacks_of_rollups(dimensions, gauge, period, peaks, now)
     series = _layers(dimensions, stacks)
     heights: Values = [one and round(sum(one.parts.values()), 4) for one in stacks]
-    if not series:  # with no limit, a reading says only what is left
-        heights = [peak.lowest for peak in peaks]
+    if not (series or has_use):  # with no limit, a reading says only what is left
+        title, heights = "What is left", [peak.lowest for peak in peaks]
         series = [layer("Least left", "calls", heights)]
     limits, marks = _limit_line(gauge, period, peaks)
     refused = [peak.refused for peak in peaks]
@@ -74,7 +77,7 @@ def gauge_chart(dimensions: Dimensions, gauge: Gauge, shown: Period, now: float)
     drawn = [one for one in series if any(value is not None for value in one["values"])]
     is_unsplit = any(one and UNKNOWN in one.parts for one in stacks)
     return over_time(period, gauge.unit, drawn, gaps) | {
-        "title": "In flight at once" if gauge.kind == "concurrency" else "Use within its window",
+        "title": title,
         "marks": marks,
         "windows": [one and (instant(one.since), instant(one.until)) for one in stacks],
         "note": (_ROUGH if is_rough else _UNCOSTED) if is_unsplit else "",

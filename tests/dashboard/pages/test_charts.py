@@ -132,6 +132,12 @@ def test_costs_that_are_not_known_are_given_to_no_client(admin_client, now):
     assert stack(quota_chart(admin_client), 1) == {UNKNOWN: 800}
 
 
+def test_a_quota_with_no_limit_charts_what_is_left(admin_client, now):
+    api = add_api()
+    record(api, call(api, headers=quota_headers(None, 7, 60), at=T0 + 105))
+    assert stack(quota_chart(admin_client), 1) == {"Least left": 7}
+
+
 def test_a_sliding_count_lets_go_of_its_oldest_calls(admin_client, now):
     api = add_api()
     api.declared_limits.create(quota="burst", size=10, window_s=60, sliding=True)
