@@ -10,7 +10,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import datetime
 from functools import cache, cached_property, partial
-from math import inf
+from math import ceil, inf
 from typing import Literal
 
 from django.db.models import Q
@@ -25,7 +25,7 @@ from dashboard.quotas.blind_spots import blind_spots
 from dashboard.quotas.gauge import Gauge, read_gauges
 from dashboard.quotas.ledger import NOISE, Share, spending, spending_by_quarter
 from dashboard.quotas.limit_kinds import ACCOUNT_WIDE
-from dashboard.quotas.supply import Supply, joint_wait_s
+from dashboard.quotas.supply import Supply, first_batches, joint_wait_s
 from dashboard.reports.names import NameFilters, ReportDimensions
 from dashboard.reports.ranges import length_s
 from dashboard.ui.fields import parse_length
@@ -174,7 +174,8 @@ def _decide(waits: Sequence[Sequence[_Wait]], calls: int, within_s: float, now: 
     room_at = now + worst.worst_s if worst.worst_s <= MAX_AHEAD_S else None
     when = ""
     if room_at and worst.worst_s:
-        when = f" Spread out, the calls fit within {duration(max(1, worst.worst_s))}."
+        supplies = tuple({one: None for own in waits for wait in own for one in wait.at_worst})
+        when = f" {_batches(calls, supplies, worst.worst_s)}"
     if worst.worst_s <= within_s:
         return Room("yes", worst.reason + when, room_at, worst.gauge)
     if all(best.best_s > within_s for best in bests):
@@ -185,6 +186,38 @@ def _decide(waits: Sequence[Sequence[_Wait]], calls: int, within_s: float, now: 
     elif worst.worst_s < inf:
         when += " They fit sooner only at best."
     return Room("unknown", worst.reason + when, room_at, worst.gauge)
+
+
+def _batches(calls: int, supplies: Supplies, last_s: float) -> str:
+    """Returns how to send calls that do not all fit now. Spread evenly, some could be refused."""
+    at_once, wait_s, more = first_batches(calls, supplies)
+    words = f"There is room for {number(at_once) if at_once else 'none'} of the calls now"
+    if wait_s == inf:
+        return f"{words}. Ask again before each batch."
+    later = f"{_wait(wait_s)} after those" if at_once else f"in {_wait(wait_s)}"
+    if at_once + more == calls:
+        return f"{words}, and {later} for {'the other' if at_once else 'all'} {number(more)}."
+    return (
+        f"{words}, {later} for the next {number(more)}, and in"
+        f" {_wait(max(wait_s, last_s))} for the last. Ask again before each batch."
+    )
+
+
+def _why_unbounded(supply: Supply, cost: float) -> str:
+    """Returns why a quota, at its worst, has no time by which the calls fit."""
+    if supply.refill_per_s is None and not supply.leaving and supply.reset_in_s == inf:
+        return "It is not known when it next resets."
+    if cost > supply.size:
+        return "It may be too small for such a call."
+    if supply.pace and (supply.refill_per_s or supply.each_window < cost):
+        return "Other callers may take all the room that comes back."
+    return "It is not known how soon enough room comes back."
+
+
+def _wait(seconds: float) -> str:
+    """Returns a wait in words. It is rounded up, so that waiting that long is enough."""
+    step = 1 if seconds <= 2 * MINUTE else MINUTE if seconds <= 2 * DAY else DAY
+    return duration(ceil(seconds / step) * step)
 
 
 class _Outlook:
@@ -222,6 +255,8 @@ class _Outlook:
             best, worst, _ = self._supplies
             waits = best.wait_s(calls, min(costs)), worst.wait_s(calls, max(costs))
             reason = f"{name} {self._figures(max(costs))}."
+            if waits[0] < waits[1] == inf and worst.pace < inf:
+                reason += f" {_why_unbounded(worst, max(costs))}"
             wait = _Wait(min(waits), waits[1], reason, gauge, ((worst, max(costs)),))
         else:
             reason = f"{name} counts {gauge.unit}, and what such a call costs is not known."

@@ -1,5 +1,6 @@
 """When a quota will have had room for a number of calls, from what it has left and gets back."""
 
+from bisect import bisect_right
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import accumulate
@@ -97,3 +98,18 @@ def joint_wait_s(calls: int, quotas: Sequence[tuple[Supply, float]]) -> float:
             if resets[n] <= at:
                 room[n], is_stated[n] = floor(max(0, min(calls, supply.each_window / cost))), False
     return inf
+
+
+def first_batches(calls: int, quotas: Sequence[tuple[Supply, float]]) -> tuple[int, float, int]:
+    """Returns how many of the calls fit now, the wait for more, and how many more fit then."""
+
+    def fitting(within_s: float) -> int:
+        most = 1
+        while most < calls and joint_wait_s(most, quotas) <= within_s:
+            most *= 2  # from below, since the wait for many calls is slow to work out
+        counts = range(1, min(most, calls) + 1)
+        return bisect_right(counts, within_s, key=lambda n: joint_wait_s(n, quotas))
+
+    at_once = fitting(0)
+    wait_s = joint_wait_s(at_once + 1, quotas)
+    return at_once, wait_s, fitting(wait_s) - at_once

@@ -1,5 +1,6 @@
 """Room for more calls, from recorded responses to the answer."""
 
+import re
 from math import inf
 
 import pytest
@@ -9,7 +10,7 @@ from hypothesis import strategies as st
 
 from dashboard.api.room import room_for
 from dashboard.models import Account, Api, Coverage
-from dashboard.quotas.supply import Supply, joint_wait_s
+from dashboard.quotas.supply import Supply, first_batches, joint_wait_s
 from tests.support.alerts import DAY, HOUR, MINUTE
 from tests.support.recording import T0, add_api, call, declare, gauges, quota_headers, record
 
@@ -144,6 +145,57 @@ def test_a_declared_window_slides(db):
     assert ask(api, 10, now=NOW + 5 * HOUR, client="job") == ("yes", 0)
 
 
+class Limiter:
+    """Allows 10 calls a minute, and records each. Only a fixed window reports itself."""
+
+    def __init__(self, api, slides):
+        self.api, self.slides, self.leaving = api, slides, []
+
+    def send(self, calls, at):
+        made = []
+        for _ in range(calls):
+            self.leaving = [one for one in self.leaving if one > at]
+            assert len(self.leaving) < 10, "a call was refused"
+            self.leaving.append(at + 60 if self.slides else at // 60 * 60 + 60)
+            said = quota_headers("10;w=60", 10 - len(self.leaving), int(self.leaving[-1]))
+            made.append(call(self.api, headers={} if self.slides else said, at=at, client="job"))
+        record(self.api, *made, now=at)
+
+
+@pytest.mark.parametrize("slides", [False, True])
+@pytest.mark.parametrize("calls", [12, 27])
+def test_a_caller_who_follows_a_yes_is_not_refused_and_is_done_in_time(db, slides, calls):
+    api = watched()
+    if slides:
+        declare(api, 10, "minute", NOW)
+    limiter, now, deadline = Limiter(api, slides), NOW + 20.7, NOW + 4 * MINUTE
+    limiter.send(4, NOW + 1)
+    limiter.send(3, NOW + 9)
+    while calls:
+        gauges(api, now)
+        found = room_for(api, calls, deadline, {"client": ["job"]}, now)
+        assert found.answer == "yes"
+        plan = re.search(r"room for (\w+) of the calls now\D+(\d+)\ss\D+(\d+)", found.reason)
+        at_once, wait_s, more = (
+            (int(one.replace("none", "0")) for one in plan.groups()) if plan else (calls, 0, 0)
+        )
+        limiter.send(at_once, now)
+        limiter.send(more, now := now + wait_s)
+        calls -= at_once + more
+        assert bool(calls) == ("Ask again" in found.reason)
+        now += 1
+    assert now <= deadline
+
+
+def test_an_unknown_says_why_when_the_next_reset_is_not_known(db):
+    api = watched()
+    record(api, call(api, headers=quota_headers(30, 20, NOW - 5), at=NOW - 50), now=NOW)
+    gauges(api, NOW)
+    found = room_for(api, 45, NOW + 90, {"client": ["app"]}, NOW)
+    assert found.answer == "unknown"
+    assert found.reason.endswith("since it reset. It is not known when it next resets.")
+
+
 def test_room_that_a_shorter_limit_keeps_out_of_reach_does_not_count(db):
     api = watched(*GITHUB)
     record(api, github(api, NOW - 600, 99, size=100, reset=NOW + 90, client="job"), now=NOW)
@@ -219,15 +271,20 @@ def test_a_caller_who_takes_all_room_at_once_is_done_in_time(windows, calls):
         supplies.append(
             Supply(size=size, left=left, window_s=length, reset_in_s=4, leaving=leaving)
         )
-    second, made = -1, 0
+    second, made, sent = -1, 0, []
     while made < calls:
         second += 1
         held = [[at for at in own if at > second] for own in held]
         more = min(size - len(own) for (size, *_), own in zip(windows, held, strict=True))
         made += more
+        sent.append(more)
         for (_, length, _, slides), own in zip(windows, held, strict=True):
             own += [second + length - (0 if slides else (second - 4) % length)] * more
     at_best = max(one.wait_s(calls, 1) for one in supplies)
     at_worst = joint_wait_s(calls, [(one, 1) for one in supplies])
     assert at_best <= second <= at_worst
     assert len(windows) > 1 or at_best == at_worst
+    if at_worst:
+        at_once, wait_s, later = first_batches(calls, [(one, 1) for one in supplies])
+        assert at_once == sent[0]
+        assert 0 < later <= min(sum(sent[1 : int(wait_s) + 1]), *(one.size for one in supplies))
