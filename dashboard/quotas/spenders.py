@@ -12,6 +12,7 @@ from dashboard.models import Name, RefusalCount
 from dashboard.quotas.gauge import Gauge
 from dashboard.quotas.ledger import Share, Spending, spending
 from dashboard.quotas.limit_kinds import JITTER_S
+from dashboard.quotas.spent_before import window_opened_at
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,9 +35,11 @@ class SpenderRow:
 def present_spending(dimensions: Dimensions, gauge: Gauge, now: float) -> Spending:
     """Returns who has spent the present window, or recent ones if it is short."""
     length_s = gauge.window_s or gauge.state.open_s or QUARTER
-    start = gauge.state.opened_at or (gauge.level.reset_at or now) - length_s - JITTER_S
+    start = (gauge.level.reset_at or now) - length_s - JITTER_S
     if gauge.state.is_short:
         start = now - gauge.state.look_back_s
+    elif gauge.reading and gauge.shape in ("fixed", "unknown"):
+        start = window_opened_at(dimensions, gauge, None, now) or gauge.state.opened_at or start
     spent = spending(dimensions, gauge, start, now + 1, now)
     if not gauge.state.is_short and gauge.level.used:
         spent = spent.of_use(gauge.level.used, is_all=gauge.shape == "fixed")

@@ -70,7 +70,7 @@ def _window_start(
     if gauge.limit and (refusal is None or (refusal.reset_at is None and not gauge.limit.sliding)):
         return window_at(gauge.limit, at)[0], True
     if gauge.shape in ("fixed", "unknown") and (
-        opened := _opened_at(dimensions, gauge, refusal, at)
+        opened := window_opened_at(dimensions, gauge, refusal, at)
     ):
         return opened, True
     if window_s:
@@ -102,7 +102,7 @@ def _sliding_s(gauge: Gauge, samples: Sequence[CallSample]) -> float | None:
     return waits[longest] if is_first or used == longest.cost else None
 
 
-def _opened_at(
+def window_opened_at(
     dimensions: Dimensions, gauge: Gauge, refusal: CallSample | None, at: float
 ) -> float | None:
     """Returns when the window began, if it is one that resets all at once."""

@@ -204,3 +204,10 @@ def test_a_refusal_with_room_left_does_not_use_a_daily_quota_up(api):
     check(1)
     (level,) = [gauge.level for gauge in gauges(api, T0 + 1)]
     assert (level.state, level.remaining, firing()) == ("exhausted", 2000, ["refused"])
+
+
+def test_the_call_that_opened_a_window_counts_for_its_spender(api):
+    for n in range(20):
+        read(api, 33.5 + n / 50, 19 - n, limit=20, reset=DAY, client="indexer", headers_s=0.01)
+    check(35, 50)
+    assert "indexer, with 100% of the calls" in " ".join(queued()[0]["alerts"][0]["sentences"])
