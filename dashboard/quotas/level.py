@@ -157,6 +157,12 @@ class Level:
         return max(share, 1) if share is not None and self.remaining == 0 else share
 
     @property
+    def is_partial(self) -> bool:
+        """Whether its use lacks so much that nothing says that there is room."""
+        lacks_calls = self.left_out > 0 and self.state != "ok"
+        return lacks_calls or self.account_unknown or self.endpoints_unknown
+
+    @property
     def is_current(self) -> bool:
         return self.used is not None or self.remaining is not None
 
@@ -200,8 +206,11 @@ def _at_least(level: Level, count: CountedUse) -> Level:
     if level.used is None:
         return level
     level = replace(level, left_out=count.left_out)
-    if level.state != "ok" or count.left_out <= MAX_LEFT_OUT * count.calls:
+    if count.left_out <= MAX_LEFT_OUT * count.calls:
         return level
+    if level.state != "ok":
+        lasts = level.forecast and level.forecast.verdict == "will_last"
+        return replace(level, forecast=None) if lasts else level
     return replace(level, state="unknown", remaining=None, forecast=None)
 
 

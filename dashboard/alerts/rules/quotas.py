@@ -152,7 +152,7 @@ class _QuotaRules:
         return self._held(self._with_figures(f"{verb} {outcome}", f"{'. '.join(words)} (UTC)."))
 
     def _near(self, used_up: bool) -> Finding:
-        share, forecast = self.level.share, self.level.forecast
+        share = self.level.share
         firing = self.context.firing(Rule.NEAR, self.subject)
         refusing = self.level.state == "exhausted" and self.level.refusal
         if not firing and (used_up or (refusing and self.thresholds.refusals <= 1)):
@@ -164,14 +164,21 @@ class _QuotaRules:
                 return replace(self._with_figures("is about to run out"), urgent=True)
             return None if self.level.state == "exhausted" else self._has_room()
         # A busy day that will last is the false alarm that the forecast is there to avoid.
-        lasts = forecast is not None and forecast.verdict == "will_last"
-        if lasts and not (firing or self.thresholds.near_is_chosen):
+        if self._will_last() and not (firing or self.thresholds.near_is_chosen):
             return None
         predicate = "has run out" if self._is_empty() else "is near its limit"
         found = self._with_figures(predicate)
         # A threshold that an admin chose must not be lost to a reset that comes during the hold.
         resets_soon = found.resets_at and found.resets_at - self.context.now <= IMMINENT_S
         return found if self.thresholds.near_is_chosen and resets_soon else self._held(found)
+
+    def _will_last(self) -> bool:
+        """Returns whether it is forecast to last. Nothing stops a budget, so that must be sure."""
+        if (forecast := self.level.forecast) is None:
+            return False
+        if self.gauge.is_budget:
+            return forecast.all_clear and not self._runs_out_soon()
+        return forecast.verdict == "will_last"
 
     def _is_running_away(self) -> bool:
         """Returns whether a quota with no forecast, as one that slides, has only seconds left."""
@@ -213,7 +220,7 @@ class _QuotaRules:
         back_s, shares = gauge.state.look_back_s, near_minutes(gauge.state, gauge.near, now)
         if not shares:
             words = f"Its peak has stayed under {percent(self.thresholds.near_share)}"
-            return self._has_room() and Clear(f"{words} for {duration(back_s)}.")
+            return Clear(f"{words} for {duration(back_s)}.") if self._is_known() else None
         if not (self.context.firing(Rule.NEAR, self.subject) or self._is_near_in_a_row(shares)):
             chosen = self.thresholds.near_is_chosen
             if not (chosen or self.level.keeps_coming_near):
@@ -241,13 +248,16 @@ class _QuotaRules:
         return is_near_in_a_row(gauge, own, window_s)
 
     def _has_room(self) -> Clear | None:
+        if self.level.is_partial or not self._is_known():
+            return None
+        return Clear("The quota has room again.", self.thresholds.keep_s)
+
+    def _is_known(self) -> bool:
         """A reading that has run out with no word of a reset says nothing of now."""
         gauge = self.gauge
         resets = gauge.reading and gauge.reading.reset_at
         refills = resets or gauge.window_s or gauge.shape in ("bucket", "concurrent")
-        if self.level.in_doubt or not (self.level.is_current or refills):
-            return None
-        return Clear("The quota has room again.", self.thresholds.keep_s)
+        return not self.level.in_doubt and bool(self.level.is_current or refills)
 
     def _with_figures(self, predicate: str, more: str = "", *, critical: bool = False) -> Holds:
         gauge, level = self.gauge, self.level

@@ -18,10 +18,11 @@ from dashboard.quotas.forecast.usual import HISTORY_DAYS, WEEK_DAYS, days_back_s
 from dashboard.quotas.forecast.window_use import WindowUse, grain_of, window_use
 from dashboard.quotas.level import Level, QuotaState, level_at, pace_of
 from dashboard.quotas.limit_kinds import JITTER_S
-from dashboard.usage.coverage import SILENT_S
+from dashboard.usage.coverage import SILENT_S, gaps_between
 
 DAYS_COMPARED = (*range(1, WEEK_DAYS), *range(WEEK_DAYS, HISTORY_DAYS + 1, WEEK_DAYS))
 MAX_REMEMBERED = 5000  # windows whose history is kept in memory
+MAX_UNWATCHED = 0.05  # of the time that a count's pace is taken from
 
 
 class _Counter(NamedTuple):
@@ -30,11 +31,19 @@ class _Counter(NamedTuple):
     history_stamp: int  # its API's, which changes when late calls or edits change the past
     series_ids: tuple[int, ...]
     limit: float
+    counted: bool  # by us, so that it does not grow while nothing is collecting
     window_s: int
     grain: int  # of its stored peaks
     zone: ZoneInfo  # whose clocks its traffic keeps
     about: int  # the quarter-hour in which its window opened
     clock_windows: tuple[Span, ...] | None  # the earlier ones; None: its readings tell them
+
+
+class _Covered(NamedTuple):
+    """When an API's calls were being recorded."""
+
+    collecting: Sequence[Span]
+    watched: Sequence[Span]  # also the times after a job had ended, when it made no calls
 
 
 _Uses = dict[_Counter, list[WindowUse]]
@@ -63,6 +72,7 @@ def forecasts_of(
                 history_stamp=api.history_stamp,
                 series_ids=state.series_ids,
                 limit=level.limit,
+                counted=level.counted,
                 window_s=window_s,
                 grain=max(grain_of(window_s), counting_grain(limit) if limit else MINUTE),
                 zone=zone,
@@ -166,10 +176,12 @@ def _compared(counter: _Counter, spans: Iterable[Span]) -> list[Span]:
     ]
 
 
-def _covered(api: Api, spans: Mapping[_Counter, Sequence[Span]], now: float) -> list[Span]:
+def _covered(api: Api, spans: Mapping[_Counter, Sequence[Span]], now: float) -> _Covered:
     since = min((start for each in spans.values() for start, _ in each), default=now)
     coverage = Coverage.objects.filter(api=api, end__gte=since, start__lte=now)
-    return list(coverage.values_list("start", "end"))
+    counted = any(counter.counted for counter in spans)
+    watched = find_gaps(gaps_between(api, since, now, now), since, now, 0) if counted else []
+    return _Covered(list(coverage.values_list("start", "end")), watched)
 
 
 def _window_uses(api: Api, spans: Mapping[_Counter, Sequence[Span]], now: float) -> _Uses:
@@ -206,7 +218,7 @@ def _window_use(
     counter: _Counter,
     span: Span,
     peaks: Mapping[int, float],
-    covered: Sequence[Span],
+    covered: _Covered,
     now: float,
     first: tuple[float, float] | None = None,
 ) -> WindowUse:
@@ -216,7 +228,13 @@ def _window_use(
     own = {at + late_s: used for at, used in peaks.items() if start <= at < reset_at - late_s}
     end = min(reset_at, now)
     read_until = min(end, max(own) - late_s + counter.grain) if own else start
-    gaps = find_gaps(covered, read_until, end, SILENT_S)
+    gaps = find_gaps(covered.collecting, read_until, end, SILENT_S)
+    if counter.counted:
+        buckets = {(at - late_s, at - late_s + counter.grain): used for at, used in own.items()}
+        since = _watched_since([*covered.watched, *buckets], start, read_until, counter.grain)
+        if since > (first[0] if first else start):
+            before = (used for (_, until), used in buckets.items() if until <= since)
+            first = since, max(before, default=0)
     return window_use(
         start=start,
         reset_at=reset_at,
@@ -225,3 +243,13 @@ def _window_use(
         watched_until=gaps[0][0] if gaps else end,
         first=first if first and start <= first[0] < reset_at else None,
     )
+
+
+def _watched_since(watched: Sequence[Span], start: float, end: float, grain: int) -> float:
+    """Returns the time since which so little went unwatched that a count shows the pace."""
+    missed_s = 0.0
+    for gap_start, gap_end in reversed(find_gaps(watched, start, end, SILENT_S)):
+        missed_s += gap_end - gap_start
+        if missed_s > max(grain, MAX_UNWATCHED * (end - gap_start)):
+            return gap_end
+    return start

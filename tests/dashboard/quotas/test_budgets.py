@@ -5,11 +5,13 @@ from types import SimpleNamespace
 import pytest
 
 from dashboard.catalog.dimensions import Dimensions
+from dashboard.catalog.dirty import mark_budgets_dirty
 from dashboard.catalog.limits import LimitForm
 from dashboard.catalog.prices import PriceForm
 from dashboard.catalog.teams import TeamForm
 from dashboard.core.grains import DAY, HOUR
-from dashboard.models import Alert, Coverage, Incident, Team
+from dashboard.models import Alert, Coverage, Incident, Price, Team
+from dashboard.quotas.forecast.sentences import outlook
 from dashboard.quotas.history import peak_shares
 from dashboard.quotas.ledger import spending
 from dashboard.reports.status import check
@@ -142,3 +144,48 @@ def test_a_budget_warns_its_team_before_it_runs_out_and_speaks_of_no_refusal(
     monkeypatch.setattr("dashboard.pages.quota.time", SimpleNamespace(time=lambda: T0 + 300))
     page = markup(admin_client.get(budget(api, T0 + 300).get_absolute_url()))
     assert "At least $162.00 of $160.00 used" in page
+
+
+@pytest.mark.parametrize(("size", "each"), [("$10", 1), ("1000", 100)])
+@pytest.mark.parametrize("watched_before", [False, True], ids=["new", "after an outage"])
+def test_unwatched_days_are_not_taken_for_idle_ones(api, size, each, watched_before):
+    start = 30 * DAY
+    now = T0 + start
+    declare(api, size, "month", now - 300)
+    Coverage.objects.create(api=api, start=now - 300, end=now + HOUR)
+    if watched_before:
+        Coverage.objects.create(api=api, start=T0 - DAY, end=T0 + 2 * DAY)
+    usage = {"input_tokens": 800_000, "output_tokens": 0}  # $1
+    made = [model_call(api, "gpt-5", usage, at=now + 5 * n) for n in range(9)]
+    record(api, *made * each, now=now + 45)
+    [gauge] = gauges(api, now + 45)
+    assert (gauge.level.share, outlook(gauge, now + 45)) == (0.9, "Too little data for a forecast")
+    alerts.check(start + 45)
+    assert alerts.firing() == ["near"]
+
+
+def test_a_burst_on_a_budget_warns_though_the_month_was_quiet(api):
+    now = T0 + 30 * DAY
+    declare(api, "$10", "month", now)
+    Coverage.objects.create(api=api, start=T0 - DAY, end=now + HOUR)
+    record(api, *(model_call(api, "gpt-5", USAGE, at=now + n) for n in range(4)), now=now + 5)
+    alerts.check(30 * DAY + 5)
+    assert alerts.firing() == ["near"]
+
+
+@pytest.mark.parametrize("priced_calls", [1, 4], ids=["unknown", "at least near"])
+def test_a_used_up_budget_that_loses_its_prices_has_no_room_again(api, priced_calls):
+    alerts.add_channel()
+    declare(api, "$10", "day")
+    Coverage.objects.create(api=api, start=T0 - DAY, end=T0 + DAY)
+    save(PriceForm({"model": "ours", "input": "50", "output": "50"}))
+    record(api, *(model_call(api, m, USAGE) for m in ["ours", *["gpt-5"] * priced_calls]))
+    alerts.check(101, 120)
+    Price.objects.all().delete()
+    mark_budgets_dirty()
+    alerts.check(130, 500, 900)
+    assert budget(api, T0 + 900).level.used == 2 * priced_calls
+    assert (Alert.objects.get(rule="used_up").state, alerts.told()[0]) == ("firing", "critical")
+    save(PriceForm({"model": "ours", "input": "0.1", "output": "0.1"}))
+    alerts.check(910, 1300)
+    assert Alert.objects.get(rule="used_up").ending == "The quota has room again."
