@@ -101,7 +101,9 @@ class Call(Struct, frozen=True, array_like=True, kw_only=True, gc=False):
     span_id: int | None = None  # which a hook and a span of one call share
     team: str | None = None  # as a span names it
     gen_ai: bool = False  # it is known from a `gen_ai` span, which does not show its request
-    model_span_id: int | None = None  # of that span, or of an HTTP span's parent that may be one
+    # Of a `gen_ai` span, or an HTTP span that may lie inside one:
+    parent_id: int | None = None  # the identity of its parent
+    trace_id: int | None = None
 
 
 class OpenCalls(Struct, frozen=True, array_like=True):

@@ -43,6 +43,8 @@ class Arrival:
     own_started_at: float | None = None  # before the sender's clock was corrected
     team: str = ""  # as a span names it
     parent: int | None = None  # the identity of a span's parent
+    trace: int | None = None  # the end of a span's trace id
+    gen_ai: bool = False  # the span is of an SDK's method, so HTTP spans may lie inside it
     model_span: ModelSpan | None = None
 
     @property
@@ -74,15 +76,16 @@ class Arrival:
         )
 
     def _linked(self, call: Call) -> Call:
-        """Returns a span's call with what ties a `gen_ai` span and its HTTP spans together."""
+        """Returns a span's call with what ties nested spans of one call together."""
+        to_model = call.method == "POST" and MODEL_PATHS.search(self.address)
+        # Anthropic's SDK makes a span of its own for each of its methods.
+        if self.gen_ai or to_model or call.provider == "anthropic":
+            call = replace(call, gen_ai=self.gen_ai, parent_id=self.parent, trace_id=self.trace)
         if self.model_span is None:
-            may_be_child = call.method == "POST" and MODEL_PATHS.search(self.address)
-            return replace(call, model_span_id=self.parent) if may_be_child else call
+            return call
         tokens = self.model_span.tokens
         return replace(
             call,
-            gen_ai=True,
-            model_span_id=self.identity,
             model=self.model_span.model,
             tokens=tokens,
             cost=tokens.total if tokens else None,

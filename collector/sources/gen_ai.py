@@ -77,12 +77,22 @@ def read_model_span(attributes: Mapping[str, str]) -> ModelSpan | None:
         path, total = "/v1/messages", total and total - (cached or 0)
     elif attributes.get("openai.api.type") == "responses":
         path = "/responses"
-    said = attributes.get("openai.response.service_tier") or first("openai.response.service_tier")
+    said = (
+        attributes.get("openai.response.service_tier")
+        or attributes.get("anthropic.response.service_tier")
+        or first("openai.response.service_tier")
+    )
     audio = count("audio.input_tokens") or count("audio.output_tokens")
     tier = billing_tier({"service_tier": said, "audio_tokens": audio}, b"", b"")
-    if written and "claude" in model:
+    for_5m, for_1h = (
+        parse_count(attributes.get(f"anthropic.usage.cache_creation.ephemeral_{ttl}_input_tokens"))
+        for ttl in ("5m", "1h")
+    )
+    is_timed = (for_5m or 0) + (for_1h or 0) == written
+    if written and "claude" in model and not is_timed:
         tier = f"{tier} {UNTIMED}".strip()
-    tokens = Tokens(taken, cached, given, total, written, tier=tier)
+    written_1h = int(for_1h) if is_timed and for_1h else None
+    tokens = Tokens(taken, cached, given, total, written, written_1h, tier=tier)
     name = scrub_name(model.removeprefix("models/")) if MODEL_NAME.fullmatch(model) else None
     return ModelSpan(provider, path, name, None if taken is given is None else tokens)
 

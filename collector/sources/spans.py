@@ -64,6 +64,8 @@ def _arrival(
         exchange,
         identity=_identity(span.trace_id, span.span_id),
         parent=_identity(span.trace_id, span.parent_id) if any(span.parent_id) else None,
+        trace=int.from_bytes(span.trace_id[-8:], signed=True),
+        gen_ai=bool(model_span or _first(span, "gen_ai.provider.name")),
         model_span=model_span,
         span_id=span.span_id,
         sampled=sampled,

@@ -91,6 +91,12 @@ def team_names() -> list[str]:
     return sorted(names, key=lambda name: (name.casefold(), name))
 
 
+def set_default_team(client: str, team: str) -> None:
+    """Gives the clients of that name, at every API, the team that their spans name."""
+    if Client.objects.filter(name=client).exclude(default_team=team).update(default_team=team):
+        mark_budgets_dirty()
+
+
 def find_team(text: str) -> str:
     """Returns the team that a text names in any case, or `NO_TEAM`, or raises ValidationError."""
     known = [*team_names(), NO_TEAM]

@@ -164,7 +164,10 @@ def count_skipped(
     updates = FeedUpdates()
     for arrival in matched.to_proxy:
         name = _client(arrival) if client is None else client
-        updates.row(ClientFeed, now, source=source, client=name).counts["to_proxy"] += 1
+        feed = updates.row(ClientFeed, now, source=source, client=name)
+        feed.counts["to_proxy"] += 1
+        if arrival.team and (team := clean_client(arrival.team)):
+            feed.values["team"] = team
     for arrival, origin in matched.unwatched:
         host = updates.row(UnwatchedHost, now, origin=origin)
         host.values["client"] = _client(arrival)

@@ -13,6 +13,7 @@ from django.db import models, transaction
 from collector.settings import WatchedApi
 from collector.sources.payload import IngestError
 from dashboard.catalog.discovery import ApiFinder, add_found_api
+from dashboard.catalog.teams import set_default_team
 from dashboard.ingest.timeouts import TimeoutExecutor
 from dashboard.models import Api, ClientFeed, UnwatchedHost
 
@@ -71,6 +72,8 @@ class FeedUpdates:
                 sums = {key: models.F(key) + n for key, n in updates[name].counts.items()}
                 model.objects.filter(pk=row.pk).update(**updates[name].values, **sums)
                 grew = grew or is_new
+                if team := updates[name].values.get("team"):
+                    set_default_team(row.client, team)
             if grew:
                 latest = model.objects.order_by("-seen_at", "-pk").values_list("pk", flat=True)
                 model.objects.filter(pk__in=list(latest[MAX_ROWS[model] :])).delete()

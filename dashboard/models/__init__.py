@@ -9,8 +9,8 @@ from dashboard.models.incidents import Incident, IncidentNote
 from dashboard.models.ingest import (
     ClientFeed,
     HeldSpan,
+    ModelCallSpans,
     SpanFeed,
-    SpanLink,
     UnpairedCall,
     UnwatchedHost,
 )
@@ -58,6 +58,7 @@ __all__ = [
     "Key",
     "Machine",
     "MinuteTotal",
+    "ModelCallSpans",
     "ModelUsage",
     "Name",
     "Outcome",
@@ -79,7 +80,6 @@ __all__ = [
     "SignOn",
     "Silence",
     "SpanFeed",
-    "SpanLink",
     "StoredCall",
     "StoredResponseRule",
     "Submission",

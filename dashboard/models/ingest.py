@@ -21,6 +21,7 @@ class ClientFeed(models.Model):
     invalid = models.BigIntegerField(default=0)
     last_error = models.TextField(blank=True)
     unwatched = models.JSONField(default=list)  # libraries whose calls its hooks cannot see
+    team = models.TextField(default="")  # as its spans of calls to the proxy name it
 
     class Meta:
         constraints = [
@@ -69,18 +70,17 @@ class UnpairedCall(models.Model):
         indexes = [models.Index(fields=["api", "source", "start"], name="unpaired_call_time")]
 
 
-class SpanLink(models.Model):
-    """A `gen_ai` span that was taken for a call, or an HTTP span that may be the child of one."""
+class ModelCallSpans(models.Model):
+    """The nested spans that have come of one recorded call, which more of them may join."""
 
     api = models.ForeignKey(Api, models.CASCADE, related_name="+", db_index=False)
-    span_id = models.BigIntegerField()  # as `Call.model_span_id`
-    gen_ai = models.BooleanField()
-    failed = models.BooleanField()
-    started_at = models.FloatField()
+    trace_id = models.BigIntegerField()
+    ended_at = models.FloatField()  # when the last of them ended
+    encoded = models.BinaryField()  # a `Nest`
     expires_at = models.BigIntegerField(db_index=True)
 
     class Meta:
-        indexes = [models.Index(fields=["api", "span_id"], name="span_link_id")]
+        indexes = [models.Index(fields=["api", "trace_id", "ended_at"], name="model_call_trace")]
 
 
 class UnwatchedHost(models.Model):

@@ -19,7 +19,7 @@ _UNREAD = re.compile(r"(/batches|:batchGenerateContent)$|/(?:images|audio)/")
 
 
 def write_model_usage(api: Api, placed: Sequence[PlacedCall], now: int, sign: int = 1) -> None:
-    """Adds calls, or with a sign of -1 takes out calls that had no tokens."""
+    """Adds calls, or with a sign of -1 takes out calls as they were added."""
     has_models = api.provider.cost_unit == "tokens"
     rollup = Rollup(
         ModelUsage,
@@ -48,10 +48,8 @@ def write_model_usage(api: Api, placed: Sequence[PlacedCall], now: int, sign: in
         caller = one.endpoint_id, one.client_id, one.account_id
         priced_as = _admit(api, call, models), tokens.tier, _context(tokens), kinds
         outcomes = True, one.outcome == Outcome.REFUSED, one.outcome == Outcome.ERROR, billed
-        rollup.add(
-            (SECOND, int(call.started_at), *caller, *priced_as),
-            (*(sign * each for each in outcomes), *counts, tokens.searches, now),
-        )
+        amounts = (each and sign * each for each in (*map(int, outcomes), *counts, tokens.searches))
+        rollup.add((SECOND, int(call.started_at), *caller, *priced_as), (*amounts, now))
     rollup.carry_up(GRAINS)
     rollup.save(api.pk)
 

@@ -47,20 +47,19 @@ def _lock(api_id: int) -> Api:
 
 
 def _record(api: Api, calls: Sequence[Call], now: float) -> int:
-    calls, model_spans = pair_model_spans(api, calls, now)
-    new = _write(api, calls, now)
-    add_model_spans(api, model_spans, int(now))
+    kept, corrections = pair_model_spans(api, calls, now)
+    new = _write(api, skip_duplicates(api, kept, now), now)
+    add_model_spans(api, corrections, int(now))
+    # A span names its client's team even if it was skipped for another report of its call.
+    for client, team in {call.client: call.team for call in calls if call.team}.items():
+        Client.objects.filter(api=api, name=client).update(default_team=team)
     return new
 
 
 def _write(api: Api, calls: Sequence[Call], now: float) -> int:
-    reported, calls = calls, skip_duplicates(api, calls, now)
-    placed = place(api, calls, now) if calls else []
-    # A span names its client's team even if a hook has reported its call.
-    for client, team in {call.client: call.team for call in reported if call.team}.items():
-        Client.objects.filter(api=api, name=client).update(default_team=team)
     if not calls:
         return 0
+    placed = place(api, calls, now)
     write_calls(api, placed, int(now))
     write_usage(api, placed, int(now))
     write_model_usage(api, placed, int(now))

@@ -13,6 +13,7 @@ from dashboard.models import (
     FailedCall,
     FailureCount,
     MinuteTotal,
+    ModelCallSpans,
     ModelUsage,
     QuotaFall,
     QuotaPeak,
@@ -20,7 +21,6 @@ from dashboard.models import (
     SeenCall,
     Sender,
     Series,
-    SpanLink,
     StoredCall,
     UnpairedCall,
     Upload,
@@ -48,7 +48,7 @@ def prune(now: float) -> None:
             _let_others_write()
     _delete_in_pieces(FailedCall.objects.filter(expires_at__lt=now))
     _delete_in_pieces(UnpairedCall.objects.filter(expires_at__lt=now))
-    _delete_in_pieces(SpanLink.objects.filter(expires_at__lt=now))
+    _delete_in_pieces(ModelCallSpans.objects.filter(expires_at__lt=now))
     _delete_in_pieces(FailureCount.objects.filter(expires_at__lt=now))
 
     _delete_in_pieces(RejectedBatch.objects.filter(at__lt=now - REJECTED_KEPT_S))

@@ -29,7 +29,7 @@ from dashboard.users.keys import KeyForm, revoke_key
 from tests.support.hooks import NODE_HOOK, batch, hook_call
 from tests.support.pages import markup
 from tests.support.proxy import eventually, spooled
-from tests.support.recording import EVER, add_api, quota_headers
+from tests.support.recording import EVER, add_api, call, quota_headers, record
 from tests.support.spans import as_protobuf, export, model_span, span
 
 pytestmark = pytest.mark.django_db(transaction=True)
@@ -396,10 +396,10 @@ def attempt_in(outer, status, at):
     return span(CHAT, status, {"http.request.method": "POST"}, at, **ids)
 
 
-def models_of(poster):
+def models_of(poster, provider="openai"):
     poster.record()
     record_held_spans(time.time(), early_s=HOLD_S)
-    dimensions = Dimensions(Api.objects.get(provider_name="openai"))
+    dimensions = Dimensions(Api.objects.get(provider_name=provider))
     totals = usage_total(dimensions, *EVER)
     spend = spend_by(dimensions, *EVER, ["model"])
     by_model = {name: (one.calls, one.input_tokens, one.usd) for (name,), one in spend.items()}
@@ -419,6 +419,69 @@ def test_a_model_call_counts_once_in_whatever_order_its_spans_come(poster):
         assert models_of(poster) == (2 * n, n, {"tokens": 1100 * n}, 0, by_model), exports
     assert StoredCall.objects.filter(model="gpt-5", input_tokens=1000).count() == len(orders)
     assert StoredCall.objects.values("endpoint").distinct().count() == 1
+
+
+MESSAGES = "https://api.anthropic.com/v1/messages"
+
+
+def claude_spans(at, **ids):
+    """An instrumentation's span, the SDK's inside it, and the HTTP span inside that."""
+    said = {"gen_ai.provider.name": "anthropic", "gen_ai.request.model": "claude-haiku-4-5"}
+    said |= {"gen_ai.usage.input_tokens": 11_000, "gen_ai.usage.cache_write.input_tokens": 10_000}
+    outer = model_span("api.anthropic.com", said, at=at, **ids)
+    said |= {"url.full": MESSAGES, "http.response.status_code": 200}
+    for ttl, tokens in (("5m", 6000), ("1h", 4000)):
+        said[f"anthropic.usage.cache_creation.ephemeral_{ttl}_input_tokens"] = tokens
+    ids = {"traceId": outer["traceId"], "parentSpanId": outer["spanId"]}
+    inner = model_span("api.anthropic.com", said, at=at, **ids)
+    ids["parentSpanId"] = inner["spanId"]
+    return [outer, inner, span(MESSAGES, 200, {"http.request.method": "POST"}, at, **ids)]
+
+
+def test_an_sdks_span_inside_an_instrumentations_counts_once_and_prices_the_cache(poster):
+    add_api("anthropic", "https://api.anthropic.com", slug="anthropic")
+    orders = [[[one] for one in order] for size in (2, 3) for order in permutations(range(size))]
+    for n, exports in enumerate([*orders, [[0, 1, 2]], [[2], [0, 1]]], 1):
+        spans = claude_spans(time.time() - 60)
+        for chosen in exports:
+            poster.spans(*(spans[one] for one in chosen))
+            poster.record()
+        # For a million: $1 of input, $1.25 and $2 of cache writes, and $5 of output.
+        by_model = {"claude-haiku-4-5": (n, 11_000 * n, pytest.approx(0.017 * n))}
+        expected = n, 0, {"tokens": 11_100 * n}, 0, by_model
+        assert models_of(poster, "anthropic") == expected, exports
+
+
+@pytest.mark.parametrize("order", [(2, 1, 0), (0, 1, 2), (2, 0, 1), (0, 2, 1)])
+def test_model_calls_side_by_side_in_one_trace_each_count(poster, order):
+    add_api("anthropic", "https://api.anthropic.com", slug="anthropic")
+    at, ids = time.time() - 60, {"traceId": "f" * 32, "parentSpanId": "e" * 16}
+    calls = [claude_spans(at + n / 100, **ids) for n in range(3)]
+    for layer in order:
+        poster.spans(*(spans[layer] for spans in calls))
+        poster.record()
+    assert models_of(poster, "anthropic")[:3] == (3, 0, {"tokens": 33_300})
+
+
+def test_an_sdks_span_of_another_method_counts_once_with_its_http_span(poster):
+    add_api("anthropic", "https://api.anthropic.com", slug="anthropic")
+    url = "https://api.anthropic.com/v1/models"
+    outer = span(url, attributes={"gen_ai.provider.name": "anthropic"})
+    poster.spans(outer, span(url, traceId=outer["traceId"], parentSpanId=outer["spanId"]))
+    assert models_of(poster, "anthropic") == (1, 0, {}, 0, {})
+
+
+@pytest.mark.parametrize("span_first", [False, True])
+def test_a_span_of_a_call_to_the_proxy_names_its_clients_team(poster, settings, span_first):
+    def send_span():
+        poster.spans(model_span("127.0.0.1", {"server.port": settings.PROXY_PORT}), team="ml")
+        poster.restart()
+
+    api = Api.objects.get()
+    steps = [lambda: record(api, call(api, client="job")), send_span]
+    for step in reversed(steps) if span_first else steps:
+        step()
+    assert list(Client.objects.values_list("name", "default_team")) == [("job", "ml")]
 
 
 @pytest.mark.parametrize("with_http_span", [False, True])
