@@ -598,6 +598,7 @@ function hideValues(values, text, placeholder = HIDDEN) {
 // -- 2d. Shapes: text that is secret or personal by its look alone --
 
 const MIN_HEX_TOKEN_CHARS = 32; // shorter hex is the usual form of an id
+const OWN_KEY = /qm_[A-Za-z0-9]{32,}/g;
 const JWT = /(?<![\w-])eyJ[\w-]{5,}\.[\w-]+(?:\.[\w-]*)*/g;
 const EMAIL =
   /(?<![\w.+%-])[\w.+%-]{1,200}?(?:@|%(?:25){0,2}40)[\w-]{1,63}(?:\.[\w-]{1,63}){0,8}\.[A-Za-z]{2,}\b/g;
@@ -629,6 +630,7 @@ const hidePasswords = (text) =>
   hideElements(text.replace(URL_USER, HIDDEN)).replace(LABELLED, `$1${HIDDEN}`);
 const aliasPasswords = (name) =>
   name
+    .replace(OWN_KEY, alias)
     .replace(URL_USER, (user) => (STAND_IN.exec(user)?.[0] === user ? user : alias(user)))
     .replace(SECRET_ELEMENT, aliasLabelled)
     .replace(LABELLED, aliasLabelled);
@@ -659,6 +661,7 @@ const scrubQuotaName = (name) => hideAddresses(hideTokens(scrubName(name), alias
 const scrubAgent = (agent) => hideTokens(hideEmails(agent.replace(URL_USER, TOKEN)), TOKEN);
 
 function isRandom(word) {
+  if (word.match(OWN_KEY)) return true;
   if (/^[0-9a-f]+$/i.test(word)) return word.length >= MIN_HEX_TOKEN_CHARS;
   const humps = all(word, /[A-Z][a-z]{2,}|^[a-z]{3,}/g).filter((hump) => /[aeiouy]/i.test(hump));
   if (humps.join("").length > 0.7 * word.length && humps.length > 2) return false; // camel case

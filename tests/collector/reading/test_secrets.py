@@ -4,6 +4,7 @@ from urllib.parse import quote
 
 import pytest
 
+from collector.exchange import Body, Exchange
 from collector.providers import GENERAL, find_provider
 from collector.reading import paths, read_call
 from collector.settings import WatchedApi
@@ -239,3 +240,24 @@ def test_ordinary_ids_and_words_stay_in_a_path(segment):
 
 def test_a_path_is_bounded():
     assert len(read("https://a.test" + "/a" * 50_000).path) == 300
+
+
+@pytest.mark.parametrize("key", ["qm_" + "5e" * 20, "qm_" + "OurOwnKey" * 4])
+@pytest.mark.parametrize("before", ["", "job:", "job_"])
+def test_a_quotamark_key_is_in_no_stored_text(key, before):
+    name = before + key
+    for given in ({"baggage": f"service.name={name}"}, {"user-agent": name}, {}):
+        exchange = Exchange(
+            source="proxy",
+            started_at=1.8e9,
+            method="GET",
+            url=f"https://api.example.test/a/{name}",
+            request_headers=given,
+            status=429,
+            response_headers={"ratelimit": f'"{name}";r=0;t=5'},
+            response_body=Body(f'{{"message": "{name} is over"}}'.encode()),
+            client=None if given else name,
+            account=name,
+        )
+        call = read_call(exchange, WatchedApi("api", "https://api.example.test", "generic"), b"k")
+        assert key[3:] not in repr(call)

@@ -16,6 +16,7 @@ MIN_HEX_TOKEN_CHARS = 32  # shorter hex is the usual form of an id
 Placeholder = Union[str, Callable[[re.Match[str]], str]]
 
 JWT = re.compile(r"(?<![\w-])eyJ[\w-]{5,}\.[\w-]+(?:\.[\w-]*)*")
+_OWN_KEY = re.compile(r"qm_[A-Za-z0-9]{32,}")
 _EMAIL = re.compile(
     r"(?<![\w.+%-])[\w.+%-]{1,200}?(?:@|%(?:25){0,2}40)[\w-]{1,63}(?:\.[\w-]{1,63}){0,8}\.[A-Za-z]{2,}\b"
 )
@@ -78,7 +79,9 @@ def scrub_name(name: str) -> str:
 
 
 def alias_passwords(name: str) -> str:
-    """The name with aliases for a URL's user and password, and for values labelled as secret."""
+    """The name with aliases for our keys, a URL's user and password, and labelled secrets."""
+    if "qm_" in name:
+        name = _OWN_KEY.sub(_alias_of, name)
     if "@" in name:
         name = URL_USER.sub(_alias_user, name)
     if "</" in name:
@@ -157,6 +160,8 @@ def _is_address(text: str) -> bool:
 
 
 def _is_random(word: str) -> bool:
+    if _OWN_KEY.search(word):
+        return True
     if _HEX.fullmatch(word):
         return len(word) >= MIN_HEX_TOKEN_CHARS
     runs = _RUN.findall(_UUID.sub("", word))
