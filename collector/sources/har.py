@@ -97,7 +97,7 @@ _FIELDS = frozenset(one.encode_name for one in msgspec.structs.fields(_HarEntry)
 
 
 def is_har(file: BinaryIO) -> bool:
-    """Returns whether a file begins as a HAR does. Raises HarError if it is empty."""
+    """Returns whether a file begins as a HAR does."""
     try:
         _find_entries(ijson.basic_parse(_Utf8Reader(file), use_float=True))
     except (ijson.JSONError, NotHarError):
@@ -157,7 +157,7 @@ class _Utf8Reader:
         self._decoder = codecs.getincrementaldecoder(json.detect_encoding(start))("replace")
         self._text = self._decoder.decode(start)
         if not start:
-            raise HarError("The file is empty.")
+            raise NotHarError("The file is empty.")
         self.entry_bytes = 0
         self.ended = False
 

@@ -213,6 +213,13 @@ def test_a_line_counts_once_however_it_is_saved_and_identical_lines_each(db):
         assert import_file(saved) == ["github: 0 calls recorded; 3 had been imported before."]
 
 
+@pytest.mark.parametrize(
+    "content", [b"", b"\n", gzip.compress(b"")], ids=["empty", "blank", "gzip"]
+)
+def test_a_rotated_log_may_be_empty(db, content):
+    assert import_file(content) == ["The file holds no calls."]
+
+
 def test_a_gzipped_har_is_read(db):
     content = gzip.compress(har(entry("https://api.github.com/user")))
     assert import_file(content) == ["github: 1 call recorded."]
