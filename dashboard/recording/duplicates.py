@@ -2,7 +2,7 @@
 
 The two reports are paired one to one, by the span's id or else by their client. The hook's tells
 more, so a span waits for it while any hook runs. A hook's call that comes after its span was
-recorded is the one that is skipped.
+recorded is the one that is skipped. The calls of `run` and the forward proxy pair as a hook's do.
 """
 
 import hashlib
@@ -70,7 +70,7 @@ def skip_duplicates(api: Api, calls: Sequence[Call], now: float) -> list[Call]:
     """Return the calls that the other of the two sources has not reported already."""
     kept = [call for call in calls if call.own_started_at is None]
     for source, other in (("hook", "span"), ("span", "hook")):
-        reported = [c for c in calls if c.source == source and c.own_started_at is not None]
+        reported = [c for c in calls if _side(c) == source and c.own_started_at is not None]
         if not reported:
             continue
         new, skipped = _pair(api, reported, other, now)
@@ -78,6 +78,10 @@ def skip_duplicates(api: Api, calls: Sequence[Call], now: float) -> list[Call]:
         if source == "span":
             _note_spans(api, new, skipped, now)
     return kept
+
+
+def _side(call: Call) -> str:
+    return "span" if call.source == "span" else "hook"
 
 
 def _pair(api: Api, calls: Sequence[Call], other: str, now: float) -> tuple[list[Call], list[Call]]:
@@ -104,7 +108,7 @@ def _pair(api: Api, calls: Sequence[Call], other: str, now: float) -> tuple[list
             skipped.append(call)
         else:
             keys = report.caller, report.path, report.span_id
-            unpaired.append((call.source, *keys, report.start, report.end))
+            unpaired.append((_side(call), *keys, report.start, report.end))
             new.append(call)
     _delete(UnpairedCall, paired)
     insert(

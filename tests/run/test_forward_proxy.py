@@ -2,8 +2,10 @@
 
 import ssl
 import subprocess
+import time
 
 import pytest
+import requests
 
 from collector.settings import read_settings
 from collector.sources.proxy.authority import Authority
@@ -11,6 +13,7 @@ from dashboard.models import Change, ForwardProxy
 from tests.support.installation import eventually
 from tests.support.needs import program
 from tests.support.recording import add_api
+from tests.support.spans import export, model_span, span
 from tests.support.tls_api import tls_api
 from tests.support.wire import OK, ScriptedServer
 
@@ -63,6 +66,42 @@ def test_it_needs_a_key_and_reaches_only_what_the_admin_allowed(installation, au
     assert [(row["client"], row["calls"]) for row in installation.report("client")] == [("sync", 3)]
     assert "enabled = true" in installation.run("config", "export").stdout
     assert installation.files_holding(read_settings(installation.data_dir).forward.key.hex()) == []
+
+
+def test_a_call_counts_once_whoever_else_reports_it(installation, authority):
+    folder, tls = installation.folder, ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    authority.issue_cert("127.0.0.1").configure_cert(tls)
+    script = """date +%s.%N; curl -so /dev/null -H "traceparent: 00-$1$1-$1-01" $0/a
+        curl -so /dev/null -X POST $0/chat/completions"""
+    with ScriptedServer(OK, tls) as api:
+        key = installation.run("key", "add", "fleet").stdout.strip()
+        installation.run("api", "add", "llm", api.url, "--provider", "openai")
+        (folder / "on.toml").write_text("[forward_proxy]\nenabled = true\n")
+        installation.run("config", "apply", "on.toml")
+        with (folder / "stand-ins.pem").open("a") as trusted:
+            trusted.write(installation.run("certificate").stdout)
+        installation.serve()
+        env, spans = installation.env, []
+        for name, proxied in (("run", False), ("forward", True)):
+            outbound = installation.proxy_url.replace("://", f"://{name}:{key}@")
+            installation.env = env | ({"https_proxy": outbound} if proxied else {})
+            span_id = name.encode().hex().ljust(16, "0")
+            words = ["--client", "run", "--", "sh", "-c", script, api.url, span_id]
+            done = installation.run("run", *words)
+            assert "llm: 2 calls" in done.stderr
+            times = {"at": float(done.stdout), "endTimeUnixNano": str(time.time_ns())}
+            spans += [
+                (name, model_span("127.0.0.1", {"server.port": api.port}, **times)),
+                ("another name", span(f"{api.url}/a", spanId=span_id, **times)),
+            ]
+        spans.append(("last", span(f"{api.url}/b")))
+    eventually(lambda: [row["calls"] for row in installation.report("client")] == [2, 2])
+    for name, each in spans:
+        url, bearer = f"{installation.web_url}/v1/traces", {"Authorization": f"Bearer {key}"}
+        requests.post(url, json=export(each, service=name), headers=bearer).raise_for_status()
+    eventually(lambda: len(installation.report("client")) > 2)
+    calls = {row["client"]: row["calls"] for row in installation.report("client")}
+    assert calls == {"run": 2, "forward": 2, "last": 1}
 
 
 @pytest.mark.parametrize(

@@ -13,18 +13,22 @@ import pytest
 import requests
 import trustme
 
+from collector.sources.run.summary import HOW_TO_ADD
 from tests.docs.hosts import stand_in_hosts
 from tests.support.installation import WAIT_S, Installation, eventually
 from tests.support.tls_api import tls_api
-from tests.support.wire import ScriptedServer, response
+from tests.support.wire import OK, ScriptedServer, free_port, response
 
-NOTHING_SEEN = "quotamark: No call to an added API or a known provider was seen.\n"
+NOTHING_SEEN = (
+    f"quotamark: No call to an added API or a known provider was seen.\nquotamark: {HOW_TO_ADD}\n"
+)
 ANSWERS_SIGNALS = """
 import json, os, signal, sys
-signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT, signal.SIGUSR1])
+held = [signal.SIGHUP, signal.SIGINT, signal.SIGUSR1]
+signal.pthread_sigmask(signal.SIG_BLOCK, held)
 print(json.dumps(dict(os.environ)), flush=True)
 while True:
-    print(signal.sigwait([signal.SIGINT, signal.SIGUSR1]).name, flush=True)
+    print(signal.sigwait(held).name, flush=True)
 """
 
 
@@ -62,10 +66,18 @@ def test_each_signal_arrives_once_and_no_other_program_may_use_the_run(installat
     with start(installation, *words, stdin=terminal) as running, tls_api(authority) as api:
         try:
             variables = json.loads(running.stdout.readline())
+            running.send_signal(signal.SIGUSR1)  # its answer shows that the run is ready
+            assert running.stdout.readline() == "SIGUSR1\n"
             os.write(keyboard, b"\x03")
             assert running.stdout.readline() == "SIGINT\n"
-            for number in (signal.SIGUSR1, signal.SIGINT):
-                running.send_signal(number)
+            for send, number in [
+                (os.kill, signal.SIGUSR1),
+                (os.killpg, signal.SIGHUP),
+                (os.killpg, signal.SIGINT),
+                (os.kill, signal.SIGUSR1),  # it is passed on after any repeat of those
+                (os.kill, signal.SIGINT),
+            ]:
+                send(running.pid, number)
                 assert running.stdout.readline() == f"{number.name}\n"
 
             stranger = requests.Session()
@@ -101,25 +113,61 @@ def test_a_newcomer_needs_no_setup_and_keeps_an_outbound_proxy(new_installation)
     assert (gauge["api"], gauge["remaining"]) == ("github", 4935)
 
 
-def test_trust_is_kept_on_both_sides(installation, authority):
+def test_a_program_fails_and_succeeds_as_it_does_directly(installation, authority):
     script = """
-        curl -s -o /dev/null -w '%{http_code} ' "$1/forged" "$0/v1/refused" -o /dev/null
-        curl -s "$0/outside"
-        curl -s --cacert stand-ins.pem "$0/v1/first"; printf ' %s ' $?
-        curl -s --cacert stand-ins.pem "$0/v1/again"
+        call() { curl -s -o /dev/null -w '%{http_code}' "$@"; [ $? = 0 ] || printf failed; echo; }
+        fetch() { "$PYTHON" -c "import requests; requests.get('$1')" 2>/dev/null; echo $?; }
+        call $FORGED/a; call -k $FORGED/insecure; call $CLOSED; fetch $CLOSED
+        call --cacert stand-ins.pem $API/v1/own; call $API/v1/refused; call $API/outside
+        fetch $API/v1/certifi; REQUESTS_CA_BUNDLE=stand-ins.pem fetch $API/v1/exported
+        call $API/v1/after
     """
     with tls_api(authority) as api, tls_api(trustme.CA()) as forged:
-        installation.env["NO_PROXY"] = "127.0.0.0/8,127.0.0.1"
-        installation.run("api", "add", "orders", f"{api.url}/v1")
-        installation.run("api", "add", "forged", forged.url)
-        done = installation.run("run", "--", "sh", "-c", script, api.url, forged.url)
-    assert done.stdout == "502 429 {} 60 {}"
-    assert (api.paths, forged.paths) == (["/v1/refused", "/outside", "/v1/again"], [])
-    of_forged, of_orders, outside, distrusted = done.stderr.splitlines()
-    assert "forged: 1 call, 0 refusals, 1 error." in of_forged
-    assert "orders: 1 call, 1 refusal." in of_orders
+        urls = {"API": api.url, "FORGED": forged.url, "CLOSED": f"https://127.0.0.1:{free_port()}"}
+        dead = {"https_proxy": f"http://127.0.0.1:{free_port()}", "no_proxy": "127.0.0.0/8"}
+        installation.env |= urls | dead | {"PYTHON": sys.executable}
+        for name, url in (urls | {"API": f"{api.url}/v1"}).items():
+            installation.run("api", "add", name.lower(), url)
+        done = installation.run("run", "--", "sh", "-c", script)
+    assert done.stdout.split() == "000failed 200 000failed 1 200 429 200 1 0 200".split()  # noqa: SIM905
+    assert api.paths == ["/v1/own", "/v1/refused", "/outside", "/v1/exported", "/v1/after"]
+    assert forged.paths == ["/insecure"]
+    of_api, of_closed, unverified, own, outside, _ = done.stderr.splitlines()
+    assert "api: 2 calls, 1 refusal." in of_api
+    assert "closed: 2 calls, 0 refusals, 2 errors." in of_closed
+    assert unverified.endswith(f"does not trust them: {forged.address}")
+    assert own.endswith(f"certificates of its own: {api.address}")
     assert outside.endswith(f"outside an API's base URL: {api.address}")
-    assert "did not take the run's certificate" in distrusted
+
+
+@pytest.mark.parametrize(
+    ("variables", "statuses"),
+    [
+        ({"SSL_CERT_FILE": "", "NODE_EXTRA_CA_CERTS": "stand-ins.pem"}, "60 1"),
+        ({"SSL_CERT_FILE": "", "REQUESTS_CA_BUNDLE": "stand-ins.pem"}, "60 0"),
+        ({"REQUESTS_CA_BUNDLE": "other.pem", "GIT_SSL_CAINFO": "other.pem"}, "0 1"),
+    ],
+)
+def test_no_runtime_gets_the_trust_of_another(installation, authority, variables, statuses):
+    script = """
+        curl -so /dev/null $1; echo $?; "$0" -c "import requests; requests.get('$1')"; echo $?
+    """
+    trustme.CA().cert_pem.write_to_path(installation.folder / "other.pem")
+    with tls_api(authority) as api:
+        installation.run("api", "add", "orders", api.url)
+        installation.env |= variables
+        done = installation.run("run", "--", "sh", "-c", script, sys.executable, api.url)
+    assert done.stdout.split() == statuses.split()
+    assert ("orders: 1 call" in done.stderr) == ("0" in statuses.split())
+
+
+def test_an_upper_case_http_proxy_applies_only_to_the_programs_that_read_it(new_installation):
+    script = """curl -s $1; "$0" -c "import urllib.request as r; r.urlopen('$1')" """
+    with ScriptedServer(OK) as api, ScriptedServer(OK) as outbound:
+        new_installation.env["HTTP_PROXY"] = outbound.url
+        done = new_installation.run("run", "--", "sh", "-c", script, sys.executable, api.url)
+    assert (len(api.requests), len(outbound.requests)) == (1, 1)
+    assert "Plain HTTP was not read" in done.stderr
 
 
 def test_the_usage_at_the_end_of_a_long_zipped_stream_is_recorded(installation):

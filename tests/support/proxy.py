@@ -9,6 +9,7 @@ import time
 
 from collector.settings import Settings, WatchedApi, hash_key, write_settings
 from collector.sources.proxy.environment import CA_VARIABLES
+from collector.sources.run.trust import BUNDLE_VARIABLES
 from collector.spool import Spool, decode_batch
 from tests.support.needs import ROOT
 from tests.support.wire import WAIT_S, Peer
@@ -43,7 +44,7 @@ def direct_environment():
     return {
         name: value
         for name, value in os.environ.items()
-        if not name.lower().endswith("_proxy") and name not in CA_VARIABLES
+        if not name.lower().endswith("_proxy") and name not in (*CA_VARIABLES, *BUNDLE_VARIABLES)
     }
 
 

@@ -9,7 +9,7 @@ import trustme
 from collector.reading import read_call
 from collector.sources.proxy import server
 from collector.sources.proxy.live_settings import LiveSettings
-from collector.sources.proxy.policy import Watch
+from collector.sources.proxy.policy import Interception, Watch
 from collector.sources.proxy.routing import parse_base
 from tests.support.proxy import RunningProxy
 
@@ -25,13 +25,9 @@ class ReadAddedApis:
     def admit(self, peer, proxy_headers):
         pass
 
-    def reads_tunnel(self, host, port):
-        return any(
-            parse_base(api.base_url).origin.port == port for api in self._settings.reread().apis
-        )
-
-    def tls_context(self, host):
-        return self._tls
+    def intercept(self, peer, host, port):
+        ports = (parse_base(api.base_url).origin.port for api in self._settings.reread().apis)
+        return [Interception(self._tls)] if port in ports else []
 
     def watch(self, origin, target, headers, proxy_headers):
         for look in (self._settings.recent, self._settings.reread):
@@ -42,7 +38,7 @@ class ReadAddedApis:
                     return Watch(api, proxy_headers.get("x-name"), read)
         return None
 
-    def not_read(self, host, port, reason):
+    def not_read(self, peer, host, port, reason):
         print(port, reason, file=sys.stderr, flush=True)
 
 

@@ -3,7 +3,7 @@
 from collector.sources.proxy.framing import BodyReader, Framing, RequestHead, frame
 from collector.sources.proxy.headers import Headers, serialize
 from collector.sources.proxy.problems import ProxyProblem
-from collector.sources.proxy.wire import Wire
+from collector.sources.proxy.wire import Wire, pump
 
 
 class Caller:
@@ -17,6 +17,7 @@ class Caller:
         self.response_started = False
         self.answered = False  # the whole response is written
         self._head = b""  # it leaves with the first piece of the body
+        self._sent_ahead = 0  # bytes of the next head that `probe` has sent
         self._chunked = False
         self._ends_by_closing = False
         self._awaits_continue = "expect" in request.folded
@@ -28,11 +29,28 @@ class Caller:
         behind_tls = self.request.folded.get("x-forwarded-proto", "").strip() == "https"
         return f"{'https' if behind_tls else 'http'}://{host}" if host and host.isascii() else ""
 
+    def probe(self) -> None:
+        """Send the byte with which any response begins. A caller that is gone then resets."""
+        self.wire.write(b"H")
+        self._sent_ahead = 1
+
+    async def pass_unread(self, api: Wire) -> None:
+        """Answer with the bytes that the API sends until it closes."""
+        self.response_started = True
+        self._send(api.take())
+        if self.body.done:
+            api.end_writing()  # so that it does close, as nothing else shows the end
+        await pump(api, self.wire)
+
+    def _send(self, data: bytes) -> None:
+        self.wire.write(data[self._sent_ahead :])
+        self._sent_ahead = 0
+
     def send_interim(self, status: int, reason: bytes, headers: Headers) -> None:
         if status == 100:
             self._awaits_continue = False
         if not self.request.http_10:
-            self.wire.write(serialize(b"HTTP/1.1 %d %b" % (status, reason), headers))
+            self._send(serialize(b"HTTP/1.1 %d %b" % (status, reason), headers))
 
     def start_response(
         self, status: int, reason: bytes, headers: Headers, framing: Framing
@@ -53,7 +71,7 @@ class Caller:
         self._head = serialize(b"HTTP/1.1 %d %b" % (status, reason), headers)
 
     def write(self, data: bytes, last: bool) -> None:
-        self.wire.write(self._head + frame(data, self._chunked, last))
+        self._send(self._head + frame(data, self._chunked, last))
         self._head, self.answered = b"", last
         if last and not self.keep_alive:
             self.wire.end_writing()
@@ -68,7 +86,7 @@ class Caller:
             self.answer(problem.status, problem.status.phrase.encode(), *problem.render())
 
     def close(self) -> None:
-        self.wire.write(self._head)
+        self._send(self._head)
         if self._ends_by_closing and not self.answered:
             self.wire.reset()  # an orderly close would say that the body is whole
         self.wire.close()

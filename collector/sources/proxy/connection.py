@@ -17,9 +17,9 @@ from collector.sources.proxy.framing import (
     RequestHead,
     read_request,
 )
-from collector.sources.proxy.headers import MAX_HEADERS_BYTES
+from collector.sources.proxy.headers import MAX_HEADERS_BYTES, RECORDED
 from collector.sources.proxy.observer import NoObserver, Observer
-from collector.sources.proxy.policy import CallSink, ForwardPolicy
+from collector.sources.proxy.policy import CallSink, ForwardPolicy, Unread
 from collector.sources.proxy.problems import ProxyError, ProxyProblem, log_bug
 from collector.sources.proxy.relay import Relay, Route, Spawn
 from collector.sources.proxy.routing import (
@@ -56,6 +56,7 @@ class Services:
 class _Tunnel:
     origin: URL
     proxy_headers: Mapping[str, str]
+    tls: ssl.SSLContext | None = None  # which verifies the API
 
 
 class Connection:
@@ -150,6 +151,7 @@ class Connection:
         if services.forward is None:
             raise ProxyError(ProxyProblem.NOT_A_PATH)
         proxy_headers: Mapping[str, str] = headers
+        tls = self._tunnel.tls if self._tunnel else None
         if self._tunnel is None:
             origin, target = split_url(target)
             services.forward.admit(self._wire.peer, headers)
@@ -161,7 +163,7 @@ class Connection:
                     raise ProxyError(ProxyProblem.BAD_REQUEST)
         watch = services.forward.watch(origin, target, headers, proxy_headers)
         if watch is None:
-            return Route(origin, target, NoObserver())
+            return Route(origin, target, NoObserver(), tls=tls)
         api = watch.api
         if not target.startswith(parse_base(api.base_url).path):  # as a provider's OAuth paths
             api = replace(api, base_url=str(origin))
@@ -169,7 +171,8 @@ class Connection:
         client = headers.get("x-quotamark-client", "").strip() or watch.client
         rest = target.removeprefix(base.path)
         found = Destination(api, base, watch.read, client, "", rest)
-        return Route(origin, target, Observer(found, request.method, headers, services.sink))
+        observer = Observer(found, request.method, headers, services.sink)
+        return Route(origin, target, observer, tls=tls, says_recorded=RECORDED in proxy_headers)
 
     async def _open_tunnel(self, caller: Caller) -> bool:
         """Answer a CONNECT, and return whether requests are to be read inside it."""
@@ -180,9 +183,10 @@ class Connection:
             raise ProxyError(ProxyProblem.BAD_REQUEST)
         origin = parse_origin("https", request.target)
         host, port = origin.raw_host or "", origin.port or 0
-        policy.admit(wire.peer, request.folded)
-        if not policy.reads_tunnel(host, port):
-            api = await self._services.upstream.open_tunnel(origin)
+        peer, upstream = wire.peer, self._services.upstream
+        policy.admit(peer, request.folded)
+        if not (ways := policy.intercept(peer, host, port)):
+            api = await upstream.open_tunnel(origin)
             wire.write(_CONNECTED)
             return await self._splice(api)
 
@@ -198,18 +202,27 @@ class Connection:
                 parse_origin("http", f"{origin.host_subcomponent}:{port}"), request.folded
             )
             return True
+
+        async def pass_unread(reason: Unread) -> bool:
+            policy.not_read(peer, host, port, reason)
+            return await self._splice(await upstream.open_tunnel(origin))
+
+        if (way := await upstream.verify(origin, ways)) is None:
+            try:
+                return await pass_unread("unverified")  # the caller judges the certificate itself
+            except ProxyError:  # it may not pass unread, so its call is recorded as a failure
+                way = ways[-1]
         try:
-            layer, hello = await self._read_hello(policy.tls_context(host))
+            layer, hello = await self._read_hello(way.to_caller)
             if layer.session.selected_alpn_protocol() != "h2":
                 await wire.start_tls(layer)
-                self._tunnel = _Tunnel(origin, request.folded)
+                self._tunnel = _Tunnel(origin, request.folded, way.to_api)
                 return True
         except ssl.SSLError:
-            policy.not_read(host, port, "handshake")
+            policy.not_read(peer, host, port, "handshake")
             raise EOFError from None
-        policy.not_read(host, port, "http2")
         wire.put_back(hello)
-        return await self._splice(await self._services.upstream.open_tunnel(origin))
+        return await pass_unread("http2")
 
     async def _read_hello(self, context: ssl.SSLContext) -> tuple[TlsLayer, bytes]:
         """Return a session that has its answer ready but unsent, and the hello that it answers."""

@@ -3,6 +3,7 @@
 import logging
 import os
 import ssl
+from ipaddress import ip_address, ip_network
 from pathlib import Path
 from urllib.request import getproxies, proxy_bypass
 
@@ -35,10 +36,20 @@ def load_trust(context: ssl.SSLContext) -> None:
             log.error("%s names %s, which is no readable file of certificates.", variable, place)
 
 
+def is_in_network(host: str, entry: str) -> bool:
+    """Return whether an entry of NO_PROXY is an address or a range, and the host is in it."""
+    try:
+        return ip_address(host) in ip_network(entry.strip(" []"), strict=False)
+    except ValueError:
+        return False
+
+
 def outbound_proxy(origin: URL) -> URL | None:
     proxies = getproxies()
     address = proxies.get(origin.scheme) or proxies.get("all")
     if not address or proxy_bypass(f"{origin.raw_host}:{origin.port}"):
+        return None
+    if any(is_in_network(origin.raw_host or "", each) for each in proxies.get("no", "").split(",")):
         return None
     try:
         proxy = URL(address if "://" in address else f"http://{address}")

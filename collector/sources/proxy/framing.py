@@ -22,6 +22,7 @@ _TEXT_START = re.compile(rb"\r?\Z|" + _TOKEN)
 _REQUEST_LINE = re.compile(rb"(%b+) ([^\0- \x7f]+) HTTP/1\.([01])\r\n" % _TOKEN)
 _STATUS_LINE = re.compile(rb"HTTP/1\.(\d) +([1-9]\d\d)(?: ([^\0\r\n]*))?\r?\n")
 _LENGTH_LINE = re.compile(rb"^(content-length:)([\d, \t]*)(\r?\n)", re.IGNORECASE | re.MULTILINE)
+_SPACED_NAME = re.compile(rb"^(%b+)[ \t]+:" % _TOKEN, re.MULTILINE)
 _CHUNKED = re.compile(r"(?:(?!chunked)[\w-]+[ \t]*,[ \t]*)*chunked[ \t]*", re.IGNORECASE | re.ASCII)
 _ANY_REQUEST = b"POST / HTTP/1.1\r\n"
 _ANY_RESPONSE = b"HTTP/1.1 200 OK\r\n"
@@ -78,8 +79,16 @@ async def read_request(wire: Wire) -> RequestHead:
 
 
 async def read_response(wire: Wire, method: str) -> ResponseHead:
-    """Read the head of the next response to a request, which may be an interim one."""
+    """Read the head of the next response, which may be an interim one. A bad one stays unread."""
     head = await _read_head(wire)
+    try:
+        return _parse_response(head, method)
+    except FramingError:
+        wire.put_back(head)
+        raise
+
+
+def _parse_response(head: bytes, method: str) -> ResponseHead:
     line = _STATUS_LINE.match(head)
     if line is None:
         raise FramingError
@@ -121,8 +130,10 @@ async def _read_head(wire: Wire) -> bytes:
                 wire.put_back(data[end:])
                 return data[:end]
             if not _TEXT_START.match(data):  # such as TLS, in which no blank line need ever come
+                wire.put_back(data)
                 raise FramingError
             if len(data) >= MAX_HEADERS_BYTES:
+                wire.put_back(data)
                 raise HeadTooLargeError
             searched = max(len(data) - 2, 0)
         await wire.more()
@@ -139,6 +150,7 @@ def _parse_headers(lines: bytes, is_request: bool) -> Headers:
     try:
         return _parse_lines(lines, is_request, lenient=False)
     except FramingError:
+        lines = lines if is_request else _SPACED_NAME.sub(rb"\1:", lines)
         headers = _parse_lines(_with_one_length(lines), is_request, lenient=not is_request)
         return [(name.rstrip(), value) for name, value in headers]
 

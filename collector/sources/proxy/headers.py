@@ -10,6 +10,9 @@ MAX_HEADERS_BYTES = 256 * 1024  # of one request or response, with its first lin
 MAX_HEADER_LINES = 2000
 OWN_PREFIX = b"x-quotamark-"
 OWN_COOKIE_PREFIX = b"quotamark_"
+# A proxy of ours sends this to an outbound one of ours, which sends it back if it records the call.
+RECORDED = "x-quotamark-recorded"
+RECORDED_LINE = (RECORDED.encode(), b"?1")
 
 # Transfer-Encoding stays, because a body that came in chunks leaves in chunks.
 _HOP_BY_HOP = frozenset(
@@ -22,6 +25,7 @@ _HOP_BY_HOP = frozenset(
         b"te",
         b"trailer",
         b"upgrade",
+        RECORDED.encode(),
     }
 )
 # Dropping one of these at the word of Connection would let a body pass for the next message.

@@ -1,7 +1,7 @@
 """What the proxy asks of the code that starts it: what to forward, and where calls go."""
 
 import ssl
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal, Protocol
 
@@ -11,8 +11,16 @@ from collector.call import Call
 from collector.exchange import Exchange
 from collector.settings import WatchedApi
 
-# The client offered only HTTP/2, or it rejected the TLS handshake.
-Unread = Literal["http2", "handshake"]
+# The client offered only HTTP/2, it rejected the TLS handshake, or the API failed ours.
+Unread = Literal["http2", "handshake", "unverified"]
+
+
+@dataclass(frozen=True, slots=True)
+class Interception:
+    """The TLS on each side of a tunnel that is read."""
+
+    to_caller: ssl.SSLContext  # stands in for the API
+    to_api: ssl.SSLContext | None = None  # verifies the API; None is the proxy's own trust
 
 
 @dataclass(frozen=True, slots=True, repr=False)
@@ -33,18 +41,18 @@ class ForwardPolicy(Protocol):
     def admit(self, peer: tuple[str, int], proxy_headers: Mapping[str, str]) -> None:
         """Refuse a caller that may not use the proxy. Each request outside a tunnel begins here."""
 
-    def reads_tunnel(self, host: str, port: int) -> bool:
-        """Return whether to read the HTTP inside a tunnel, or else pass its bytes unread."""
+    def intercept(self, peer: tuple[str, int], host: str, port: int) -> Sequence[Interception]:
+        """Return the ways to read a tunnel, the best first. With none, its bytes pass unread.
 
-    def tls_context(self, host: str) -> ssl.SSLContext:
-        """Return the server context that stands in for the host inside a tunnel."""
+        The last is used for an API that cannot be reached, to learn which call failed.
+        """
 
     def watch(
         self, origin: URL, target: str, headers: Mapping[str, str], proxy_headers: Mapping[str, str]
     ) -> Watch | None:
         """Return how to record a request, or None to forward it unrecorded."""
 
-    def not_read(self, host: str, port: int, reason: Unread) -> None:
+    def not_read(self, peer: tuple[str, int], host: str, port: int, reason: Unread) -> None:
         """Note that a tunnel which was to be read could not be."""
 
 

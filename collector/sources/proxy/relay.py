@@ -2,8 +2,10 @@
 
 import asyncio
 import errno
+import ssl
 from collections.abc import Callable, Coroutine
 from dataclasses import dataclass
+from functools import partial
 
 from yarl import URL
 
@@ -18,6 +20,7 @@ from collector.sources.proxy.framing import (
 from collector.sources.proxy.headers import (
     OWN_COOKIE_PREFIX,
     OWN_PREFIX,
+    RECORDED_LINE,
     Headers,
     hop_by_hop,
     without_own_cookies,
@@ -31,6 +34,7 @@ from collector.sources.proxy.wire import Wire
 
 HUNG_UP = "caller hung up"
 MAX_INTERIM_RESPONSES = 100  # at once; a slow series of them may go on
+FIRST_CHECK_S, SLOWEST_CHECK_S = 0.001, 1  # for a reset from a caller that has stopped sending
 
 # A caller closes these once it has the event that it was waiting for.
 _EVENT_STREAMS = (
@@ -51,6 +55,8 @@ class Route:
     target: str
     observer: Observer | NoObserver
     reverse: Destination | None = None  # set if the caller addressed the proxy, and not the API
+    tls: ssl.SSLContext | None = None  # verifies the API, in place of the proxy's own trust
+    says_recorded: bool = False  # the caller is a proxy of ours, which would record the call too
 
 
 class Relay:
@@ -65,6 +71,7 @@ class Relay:
         self._idle_s: float | None = None  # of a reused connection, until a response starts on it
         self._upload: asyncio.Task[None] | None = None
         self._upload_broke = False
+        self._hang_up_check: asyncio.Task[None] | None = None
         self._response: ResponseHead | None = None
         self._recorded = False
         request = caller.request
@@ -77,9 +84,11 @@ class Relay:
     async def run(self, upstream: Upstream, task: asyncio.Task[None]) -> Wire | None:
         """Relay the call in `task`. Return the API's connection if it became a WebSocket."""
         caller = self._caller
-        caller.wire.on_end = task.cancel
+        caller.wire.on_end = partial(self._caller_ended, task)
+        if caller.wire.ended:
+            self._caller_ended(task)
         try:
-            pool = upstream.pool(self._route.origin)
+            pool = upstream.pool(self._route.origin, self._route.tls)
             api = await self._send_request(pool, task)
             response = await self._relay_head(api, pool)
             if response.status == 101:
@@ -100,11 +109,30 @@ class Relay:
             self._fail(ProxyProblem.PROXY_FAULT)
         finally:
             caller.wire.on_end = None
-            if self._upload is not None:
-                self._upload.cancel()
+            for helper in (self._upload, self._hang_up_check):
+                if helper is not None:
+                    helper.cancel()
             if self._api is not None:
                 self._api.close()
         return None
+
+    def _caller_ended(self, task: asyncio.Task[None]) -> None:
+        """End the call, unless the caller has only closed its sending half, and still waits."""
+        if self._caller.response_started or self._caller.wire.error:
+            task.cancel()
+        else:
+            self._hang_up_check = self._spawn(self._check_hang_up(task))
+
+    async def _check_hang_up(self, task: asyncio.Task[None]) -> None:
+        caller, wait_s = self._caller, FIRST_CHECK_S
+        await asyncio.sleep(wait_s)  # an upload that was cut off ends the call first
+        if not caller.response_started:
+            caller.probe()
+        while not caller.answered:
+            if caller.wire.is_broken():
+                task.cancel()
+                return
+            await asyncio.sleep(wait_s := min(2 * wait_s, SLOWEST_CHECK_S))
 
     async def _send_request(self, pool: Pool, task: asyncio.Task[None]) -> Wire:
         caller, request = self._caller, self._caller.request
@@ -124,8 +152,6 @@ class Relay:
             await self._observer.request_chunk(data)
         if not caller.body.done:
             self._upload = self._spawn(self._relay_upload(api, task))
-        if caller.wire.ended:  # before `on_end` was set
-            task.cancel()
         return api
 
     async def _relay_upload(self, api: Wire, task: asyncio.Task[None]) -> None:
@@ -148,6 +174,9 @@ class Relay:
             try:
                 response = await read_response(api, caller.request.method)
             except FramingError:
+                if not self._route.reverse:  # the caller may make sense of it
+                    self._record(ProxyProblem.BAD_RESPONSE.failure_code)
+                    await caller.pass_unread(api)
                 raise ProxyError(ProxyProblem.BAD_RESPONSE) from None
             except EOFError:
                 if self._idle_s is not None:
@@ -214,8 +243,8 @@ class Relay:
             self._observer.finish(failure_code)
 
     def _fail(self, problem: ProxyProblem) -> None:
-        # A program that waits for some other server to start must not take a 502 for its answer.
-        if not (isinstance(self._observer, NoObserver) and problem is ProxyProblem.UNREACHABLE):
+        # A caller that addressed the API would take our response for the API's, so it gets none.
+        if self._route.reverse or problem.status < 500:
             self._caller.fail(problem)
         self._record(problem.failure_code)
 
@@ -248,4 +277,4 @@ class Relay:
         headers = [header for header in response.headers if header[0].lower() not in dropped]
         if self._route.reverse and ("location" in folded or "link" in folded):
             return rewrite_links(headers, self._route.reverse, self._caller.origin)
-        return headers
+        return [*headers, RECORDED_LINE] if self._route.says_recorded else headers

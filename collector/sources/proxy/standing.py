@@ -1,21 +1,24 @@
 """The policy of the standing forward proxy: it needs a key, and is no open relay."""
 
 import base64
-import ssl
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from fnmatch import fnmatchcase
 from functools import partial
 from typing import TypeVar
 
+from msgspec.structs import replace
 from yarl import URL
 
+from collector.call import Call
+from collector.exchange import Exchange
 from collector.finding import BaseUrls
+from collector.hook.quotamark_hook.describing import TRACEPARENT
 from collector.reading import read_call
-from collector.settings import Settings, hash_key
+from collector.settings import Settings, WatchedApi, hash_key
 from collector.sources.proxy.authority import Authority
 from collector.sources.proxy.live_settings import LiveSettings
-from collector.sources.proxy.policy import Unread, Watch
+from collector.sources.proxy.policy import Interception, Unread, Watch
 from collector.sources.proxy.problems import ProxyError, ProxyProblem
 from collector.sources.proxy.routing import climbs_out, parse_base, parse_origin
 
@@ -42,11 +45,8 @@ class StandingPolicy:
     def admit(self, peer: tuple[str, int], proxy_headers: Mapping[str, str]) -> None:
         self._decide(lambda rules: rules.client(proxy_headers))
 
-    def reads_tunnel(self, host: str, port: int) -> bool:
-        return self._decide(lambda rules: rules.reads_tunnel(host, port))
-
-    def tls_context(self, host: str) -> ssl.SSLContext:
-        return self._decide(lambda rules: rules.authority.tls_context(host))
+    def intercept(self, peer: tuple[str, int], host: str, port: int) -> list[Interception]:
+        return self._decide(lambda rules: rules.intercept(host, port))
 
     def watch(
         self, origin: URL, target: str, headers: Mapping[str, str], proxy_headers: Mapping[str, str]
@@ -56,8 +56,8 @@ class StandingPolicy:
             raise ProxyError(ProxyProblem.HOST_NOT_ALLOWED)
         return self._decide(lambda rules: rules.watch(origin, target, rules.client(proxy_headers)))
 
-    def not_read(self, host: str, port: int, reason: Unread) -> None:
-        if reason == "http2":
+    def not_read(self, peer: tuple[str, int], host: str, port: int, reason: Unread) -> None:
+        if reason != "handshake":
             self._decide(lambda rules: rules.allow_unread(host, port))
 
     def _decide(self, decide: "Callable[[_Rules], Decision]") -> Decision:
@@ -80,7 +80,7 @@ class _Rules:
         if settings.forward is None:
             raise ProxyError(ProxyProblem.NOT_A_PATH)
         self.settings, self._forward = settings, settings.forward
-        self.authority = Authority(settings.forward.certificate, settings.forward.key)
+        self._authority = Authority(settings.forward.certificate, settings.forward.key)
         self._apis = BaseUrls((api.base_url, api) for api in settings.apis)
         origins = (parse_base(api.base_url).origin for api in settings.apis)
         self._origins = {(origin.raw_host, origin.port): origin for origin in origins}
@@ -92,12 +92,12 @@ class _Rules:
             raise ProxyError(ProxyProblem.PROXY_KEY)
         return client or None
 
-    def reads_tunnel(self, host: str, port: int) -> bool:
+    def intercept(self, host: str, port: int) -> list[Interception]:
         origin = self._origins.get((host, port))
         if origin and (origin.scheme == "http" or host in self._forward.certified_hosts):
-            return True
+            return [Interception(self._authority.tls_context(host))]
         self.allow_unread(host, port)
-        return False
+        return []
 
     def watch(self, origin: URL, target: str, client: str | None) -> Watch | None:
         api = self._apis.find(f"{origin}{target}")
@@ -106,8 +106,14 @@ class _Rules:
             return None
         if climbs_out(target.removeprefix(parse_base(api.base_url).path)):
             self.allow_unread(origin.raw_host or "", origin.port or 0)
-        read = partial(read_call, api=api, installation_key=self.settings.installation_key)
-        return Watch(api, client, read)
+        return Watch(api, client, partial(self._read, api))
+
+    def _read(self, api: WatchedApi, exchange: Exchange) -> Call:
+        """Returns the call with what pairs it with a span, as a span names the same URL."""
+        traced = TRACEPARENT.match(exchange.request_headers.get("traceparent", ""))
+        span_id = int.from_bytes(bytes.fromhex(traced[1]), signed=True) if traced else None
+        call = read_call(exchange, api, self.settings.installation_key)
+        return replace(call, own_started_at=exchange.started_at, span_id=span_id)
 
     def allow_unread(self, host: str, port: int) -> None:
         """Refuses a host unless it is listed, or all of it is an API."""

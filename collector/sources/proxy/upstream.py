@@ -15,9 +15,11 @@ from math import inf
 import aiohappyeyeballs
 from yarl import URL
 
+from collector.settings import KEY_PREFIX
 from collector.sources.proxy.environment import load_trust, outbound_proxy
 from collector.sources.proxy.framing import FramingError, read_response
-from collector.sources.proxy.headers import Headers, serialize
+from collector.sources.proxy.headers import RECORDED_LINE, Headers, serialize
+from collector.sources.proxy.policy import Interception
 from collector.sources.proxy.problems import ProxyError, ProxyProblem
 from collector.sources.proxy.wire import TlsLayer, Wire
 
@@ -37,9 +39,10 @@ _TIMEOUT_HINT = re.compile(r"\btimeout\s*=\s*\"?(\d{1,9})", re.IGNORECASE | re.A
 class Pool:
     """The connections to one origin."""
 
-    def __init__(self, origin: URL, tls: ssl.SSLContext) -> None:
+    def __init__(self, origin: URL, tls: ssl.SSLContext, proxy_tls: ssl.SSLContext) -> None:
+        self.verified = False  # the API passed the latest TLS handshake
         self._origin = origin
-        self._tls = tls
+        self._tls, self._proxy_tls = tls, proxy_tls
         self._proxy = outbound_proxy(origin)
         self._asks_proxy = self._proxy is not None and origin.scheme == "http"
         self._idle: dict[Wire, float] = {}  # since when, with the latest last
@@ -104,10 +107,12 @@ class Pool:
                         await self._pass_proxy(wire, self._proxy)
                     if self._origin.scheme == "https" and not tunnel:
                         await wire.start_tls(TlsLayer(self._tls, self._origin.raw_host))
+                        self.verified = True
                 on_failure.pop_all()
         except TimeoutError:
             raise ProxyError(ProxyProblem.TIMEOUT) from None
         except ssl.SSLError:
+            self.verified = False
             raise ProxyError(ProxyProblem.TLS) from None
         except (OSError, EOFError):
             problem = ProxyProblem.OUTBOUND_PROXY if self._proxy else ProxyProblem.UNREACHABLE
@@ -138,7 +143,7 @@ class Pool:
 
     async def _pass_proxy(self, wire: Wire, proxy: URL) -> None:
         if proxy.scheme == "https":
-            await wire.start_tls(TlsLayer(self._tls, proxy.raw_host))
+            await wire.start_tls(TlsLayer(self._proxy_tls, proxy.raw_host))
         if self._asks_proxy:
             return
         authority = f"{self._origin.host_subcomponent}:{self._origin.port}".encode()
@@ -153,7 +158,9 @@ class Pool:
         if self._proxy is None or not (self._proxy.user or self._proxy.password):
             return []
         pair = f"{self._proxy.user or ''}:{self._proxy.password or ''}".encode()
-        return [(b"Proxy-Authorization", b"Basic " + base64.b64encode(pair))]
+        headers = [(b"Proxy-Authorization", b"Basic " + base64.b64encode(pair))]
+        is_ours = (self._proxy.password or "").startswith(KEY_PREFIX)
+        return [*headers, RECORDED_LINE] if is_ours else headers
 
     def _drop(self, wire: Wire) -> None:
         self.closed_after(time.monotonic() - self._idle.pop(wire))
@@ -167,18 +174,34 @@ class Upstream:
         self._tls = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
         self._tls.set_alpn_protocols(["http/1.1"])
         load_trust(self._tls)
-        self._pools: dict[URL, Pool] = {}
+        self._pools: dict[tuple[URL, ssl.SSLContext | None], Pool] = {}
 
-    def pool(self, origin: URL) -> Pool:
-        pool = self._pools.get(origin)
+    def pool(self, origin: URL, tls: ssl.SSLContext | None) -> Pool:
+        pool = self._pools.get((origin, tls))
         if pool is None:
             if len(self._pools) >= MAX_POOLS:
                 self._pools.pop(next(iter(self._pools))).close()
-            pool = self._pools[origin] = Pool(origin, self._tls)
+            pool = self._pools[origin, tls] = Pool(origin, tls or self._tls, self._tls)
         return pool
 
+    async def verify(self, origin: URL, ways: Sequence[Interception]) -> Interception | None:
+        """Return the first way that the API's certificate passes, or None if it fails them all."""
+        for way in ways:
+            if self.pool(origin, way.to_api).verified:
+                return way
+        for way in ways:
+            pool = self.pool(origin, way.to_api)
+            try:
+                pool.keep(await pool.connect(), None)
+            except ProxyError as error:
+                if error.problem is not ProxyProblem.TLS:
+                    return ways[-1]  # the call tries again, and records its failure
+            else:
+                return way
+        return None
+
     async def open_tunnel(self, origin: URL) -> Wire:
-        return await Pool(origin, self._tls).connect(tunnel=True)
+        return await Pool(origin, self._tls, self._tls).connect(tunnel=True)
 
     def close_idle(self, now: float) -> None:
         """Close the connections that have been idle too long by the monotonic time `now`."""

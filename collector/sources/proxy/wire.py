@@ -133,9 +133,16 @@ class Wire(asyncio.Protocol):
         """Return whether it is open with nothing to read, even in the system's buffer."""
         if self.unread or self.ended or self.closed:
             return False
+        return not self._poll(select.POLLIN)
+
+    def is_broken(self) -> bool:
+        """Return whether it was closed or reset. Past its end, the event loop does not tell."""
+        return self.closed or self._poll(select.POLLERR | select.POLLHUP)
+
+    def _poll(self, events: int) -> bool:
         poll = select.poll()
-        poll.register(self._socket.fileno(), select.POLLIN)
-        return not poll.poll(0)
+        poll.register(self._socket.fileno(), events)
+        return bool(poll.poll(0))
 
     def write(self, data: bytes) -> None:
         if self._writing_ended or self.closed:
@@ -239,21 +246,22 @@ def _wake(waiter: asyncio.Future[None] | None) -> None:
         waiter.set_result(None)
 
 
+async def pump(source: Wire, sink: Wire) -> None:
+    """Pass bytes one way unread, and then the way in which they ended."""
+    while (source.unread or not source.ended) and not sink.closed:
+        if source.unread:
+            sink.write(source.take())
+            await sink.drain()
+        else:
+            await source.more()
+    if source.error is None:
+        sink.end_writing()
+    else:
+        sink.reset()
+
+
 async def splice(caller: Wire, api: Wire) -> None:
     """Pass bytes both ways unread, until both directions end or either connection breaks."""
-
-    async def pump(source: Wire, sink: Wire) -> None:
-        while (source.unread or not source.ended) and not sink.closed:
-            if source.unread:
-                sink.write(source.take())
-                await sink.drain()
-            else:
-                await source.more()
-        if source.error is None:
-            sink.end_writing()
-        else:
-            sink.reset()
-
     api.keep_spare_socket()
     try:
         await asyncio.gather(pump(caller, api), pump(api, caller))

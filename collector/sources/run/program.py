@@ -5,9 +5,12 @@ import os
 import resource
 import shutil
 import signal
+import socket
+import subprocess
 import sys
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass
 from typing import NoReturn
 
 import psutil
@@ -23,6 +26,11 @@ PASSED_ON = {
 }
 _HELD = {*PASSED_ON, signal.SIGCHLD}
 _IGNORED_BY_PYTHON = (signal.SIGPIPE, signal.SIGXFSZ)
+_WITNESS = """
+import os, signal
+while asked := os.read(0, 1):
+    os.write(1, bytes([asked[0] in signal.sigpending() and signal.sigwait(asked) > 0]))
+"""
 
 
 @contextmanager
@@ -53,36 +61,74 @@ def start_program(words: list[str], environment: Mapping[str, str]) -> int:
 
 def wait_for_program(pid: int) -> int:
     """Returns the program's exit status, or the negative number of the signal that ended it."""
-    while True:
-        number, from_terminal = _next_signal()
-        if number == signal.SIGCHLD:
-            ended, status = os.waitpid(pid, os.WNOHANG)
-            if ended:
-                return os.waitstatus_to_exitcode(status)
-        elif not from_terminal:  # which has sent it to the program too
-            with suppress(PermissionError):  # as after sudo
-                os.kill(pid, number)
+    with _group_witness() as reached_group:
+        while True:
+            number = signal.sigwait(_HELD)
+            if number == signal.SIGCHLD:
+                ended, status = os.waitpid(pid, os.WNOHANG)
+                if ended:
+                    return os.waitstatus_to_exitcode(status)
+                continue
+            with suppress(PermissionError, ProcessLookupError):  # as after sudo
+                if not (reached_group(number) and os.getpgid(pid) == os.getpgrp()):
+                    os.kill(pid, number)
 
 
-def _next_signal() -> tuple[int, bool]:
-    """Returns the next signal, and whether a key at the terminal sent it."""
-    keys = (signal.SIGINT, signal.SIGQUIT)
-    if sys.platform == "darwin":  # it does not tell the sender
-        number = signal.sigwait(_HELD)
-        return number, number in keys and os.isatty(0)
-    received = signal.sigwaitinfo(_HELD)
-    return received.si_signo, received.si_signo in keys and received.si_pid == 0
+@contextmanager
+def _group_witness() -> Iterator[Callable[[int], bool]]:
+    """Yields a test of whether a signal was sent to our whole process group, as by a terminal.
+
+    A signal does not say so itself. So another process of the group, which inherits our blocking
+    of them, is asked whether it has the signal too.
+    """
+    ours, theirs = socket.socketpair()
+
+    def reached_group(number: int) -> bool:
+        with suppress(OSError):
+            ours.send(bytes([number]))
+            return ours.recv(1) == b"\1"
+        return False
+
+    # By its real path, so that `pkill -f quotamark` does not pass for a signal to the group.
+    words = [os.path.realpath(sys.executable), "-ISc", _WITNESS]
+    with ExitStack() as ending:
+        with theirs, suppress(OSError):  # with no witness, every signal is passed on
+            end = theirs.fileno()
+            witness = subprocess.Popen(words, stdin=end, stdout=end, stderr=end)
+            ending.callback(witness.wait)
+            ending.callback(witness.kill)
+        with ours:
+            yield reached_group
 
 
-def is_programs_socket(address: tuple[str, int]) -> bool:
-    """Returns whether the program, or a process that it started, has a socket at this address."""
-    host, port = address
-    spellings = {(host, port), (f"::ffff:{host}", port)}
-    for process in psutil.Process().children(recursive=True):
-        with suppress(psutil.Error):
-            if any(each.laddr in spellings for each in process.net_connections("tcp")):
-                return True
-    return False
+@dataclass(frozen=True, slots=True, repr=False)
+class Owner:
+    """The process that has a socket."""
+
+    executable: str
+    words: list[str]
+    environment: Mapping[str, str]
+
+
+class SocketOwners:
+    """Finds a socket among the program and the processes that it started."""
+
+    def __init__(self) -> None:
+        self._latest: list[psutil.Process] = []  # asked first, as listing them all is slow
+
+    def find(self, address: tuple[str, int]) -> Owner | None:
+        host, port = address
+        spellings = {(host, port), (f"::ffff:{host}", port)}
+        for process in self._processes():
+            with suppress(psutil.Error):
+                if any(each.laddr in spellings for each in process.net_connections("tcp")):
+                    self._latest = [process]
+                    return Owner(process.exe(), process.cmdline(), process.environ())
+        return None
+
+    def _processes(self) -> Iterator[psutil.Process]:
+        yield from self._latest
+        yield from reversed(psutil.Process().children(recursive=True))
 
 
 def exit_like(status: int) -> NoReturn:

@@ -20,6 +20,7 @@ from collector.reading import read_call
 from collector.reading.clients import name_agent
 from collector.settings import WatchedApi
 from collector.sources.hook_batches import HookBatch, TransferError, counted_urls, decode_calls
+from collector.sources.proxy.headers import RECORDED
 from collector.sources.run.scope import Scope
 from collector.sources.run.summary import NOT_AN_API, OUTSIDE_BASE_URL, Summary
 
@@ -65,7 +66,10 @@ class RunReporter:
             self._open.discard(opened)
             watch = _as_watch(exchange)
             call = read_call(exchange, api, b"")
-            self._add(watch, describe(watch), call)
+            if RECORDED in exchange.response_headers:  # by the forward proxy that it went on to
+                self._summary.count(call)
+            else:
+                self._add(watch, describe(watch), call)
             return call
 
         return end

@@ -1,13 +1,12 @@
 """Which calls a run reads: those to added APIs and to known providers."""
 
-import ipaddress
 from collections.abc import Sequence
-from contextlib import suppress
 from urllib.parse import urlsplit
 
 from collector.finding import BaseUrls, guess_api
 from collector.providers import GENERAL, PROVIDERS, find_provider
 from collector.settings import WatchedApi
+from collector.sources.proxy.environment import is_in_network
 from collector.sources.proxy.routing import parse_base
 
 
@@ -33,19 +32,12 @@ class Scope:
     def is_hidden_by(self, entry: str) -> bool:
         """Returns whether an entry of NO_PROXY could send an API's calls around the proxy."""
         hosts = [host for host, _ in self._addresses]
-        with suppress(ValueError):
-            network = ipaddress.ip_network(entry.strip("[]"), strict=False)
-            return any(_is_in(host, network) for host in hosts)
+        if any(is_in_network(host, entry) for host in hosts):
+            return True
         domain = entry.lower().lstrip("*.").partition(":")[0]
         hosts += (host for provider in PROVIDERS.values() for host in provider.all_hosts)
         return (
-            not domain
+            not entry.strip("*.")
             or bool(find_provider(domain))
             or any(f".{host}".endswith(f".{domain}") for host in hosts)
         )
-
-
-def _is_in(host: str, network: ipaddress.IPv4Network | ipaddress.IPv6Network) -> bool:
-    with suppress(ValueError):
-        return ipaddress.ip_address(host) in network
-    return False

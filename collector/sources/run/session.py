@@ -25,7 +25,7 @@ from yarl import URL
 from collector.hook.quotamark_hook.describing.headers import rule_headers
 from collector.hook.quotamark_hook.sender import BatchSender, Target
 from collector.settings import APIS_PATH, WatchedApi
-from collector.sources.proxy.environment import CA_VARIABLES, outbound_proxy
+from collector.sources.proxy.environment import outbound_proxy
 from collector.sources.proxy.problems import ProxyError
 from collector.sources.proxy.server import allow_many_connections, serving
 from collector.sources.run.hooks import RUN_URL_VARIABLE, serve_hooks
@@ -35,7 +35,7 @@ from collector.sources.run.reporting import MakeSender, RunReporter
 from collector.sources.run.scope import Scope
 from collector.sources.run.summary import Summary
 from collector.sources.run.trust import Trust
-from collector.sources.run.variables import proxy_variables
+from collector.sources.run.variables import has_ambiguous_proxy, proxy_variables
 
 LIST_WAIT_S = 5  # for a remote installation's APIs, before the program starts
 REMOTE_WAIT_S = 10  # for it to take the last calls
@@ -102,28 +102,22 @@ def _watching(find_destination: Callable[[], Destination]) -> Iterator[dict[str,
         raise ValueError("Its outbound proxy is not an HTTP proxy.") from None
     sys.setswitchinterval(TURN_S)
     destination, summary, token = find_destination(), Summary(), secrets.token_hex(16)
-    scope, trust = Scope(destination.apis), Trust(dict(os.environ))
+    scope = Scope(destination.apis)
     rule_headers.update(scope.rule_headers)
     reporter = RunReporter(destination.make_sender, scope, summary)
-    policy = RunPolicy(token, scope, reporter, summary)
     with (
         tempfile.TemporaryDirectory(prefix="quotamark-", ignore_cleanup_errors=True) as name,
         socket.create_server(("127.0.0.1", 0)) as listener,
     ):
-        folder, certificate = Path(name), policy.authority.certificate
-        java_store = trust.write_java_store(folder, certificate)
-        variables = proxy_variables(os.environ, scope, listener.getsockname()[1], token, java_store)
-        variables |= trust.write_bundles(folder, certificate)
-        variables["SYSTEM_WGETRC"] = str(trust.write_wgetrc(folder, variables["SSL_CERT_FILE"]))
-        variables |= serve_hooks(reporter, token, scope.rule_headers)
-        # The proxy takes its own trust from these.
-        os.environ |= dict.fromkeys(
-            {*CA_VARIABLES} - {"SSL_CERT_DIR"}, str(trust.write_all(folder))
-        )
-        with _proxy(listener, policy):
+        trust, port = Trust(os.environ, Path(name)), listener.getsockname()[1]
+        variables = proxy_variables(os.environ, scope, port, token, trust.java_store)
+        variables |= trust.variables | serve_hooks(reporter, token, scope.rule_headers)
+        with _proxy(listener, RunPolicy(token, scope, trust, reporter, summary)):
             yield variables
         for line in summary.lines():
             say(line)
+        if has_ambiguous_proxy(os.environ):
+            say("Plain HTTP was not read, as HTTP_PROXY is set and http_proxy is not.")
         if lost := reporter.finish(destination.wait_s):
             say(f"Calls that could not be delivered: {lost:,}")
 

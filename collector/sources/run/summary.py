@@ -9,12 +9,18 @@ from collector.call import Call, Reading
 
 MAX_NOTED_HOSTS = 1000
 MAX_NAMED_HOSTS = 10  # in one line
+HOW_TO_ADD = (
+    "To read another API, add it with: quotamark api add NAME BASE_URL."
+    " Until then, one on localhost is not even named here."
+)
 
 # Why a host's calls were not read.
 NOT_AN_API = "as they are neither added APIs nor known providers"
 OUTSIDE_BASE_URL = "where they were called outside an API's base URL"
 ONLY_HTTP2 = "as the program offered only HTTP/2"
 NOT_TRUSTED = "as the program did not take the run's certificate, which failed that connection"
+OWN_TRUST = "as the program named certificates of its own"
+UNVERIFIED = "as TLS with them failed, or a certificate file in the environment does not trust them"
 
 
 @dataclass(slots=True)
@@ -57,8 +63,8 @@ class Summary:
                 names = ", ".join(sorted(hosts)[:MAX_NAMED_HOSTS])
                 more = " and more" if len(hosts) > MAX_NAMED_HOSTS else ""
                 lines.append(f"Hosts not read, {reason}: {names}{more}")
-            if NOT_AN_API in self._unread and not self._apis:
-                lines.append("To read one, add it with: quotamark api add NAME BASE_URL")
+            if not self._apis and self._unread.keys() <= {NOT_AN_API}:
+                lines.append(HOW_TO_ADD)
         return lines
 
 

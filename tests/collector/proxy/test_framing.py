@@ -56,6 +56,7 @@ def test_a_request_that_states_its_length_twice_is_sent_with_it_once(proxy, watc
         (b"Content-Length: 2\r\ncontent-length: 2\r\n\r\nhi", b"Content-Length: 2\r\n\r\nhi"),
         (b"Content-Length: 2, 2\r\n\r\nhi", b"Content-Length: 2\r\n\r\nhi"),
         (b"Content-Length : 2\r\n\r\nhi", b"Content-Length: 2\r\n\r\nhi"),
+        (b"X-A : a\r\nContent-Length: 0\r\n\r\n", b"X-A: a\r\nContent-Length: 0\r\n\r\n"),
         (b"A: 1\r\n 2\nContent-Length: 2\n\nhi", b"A: 1 2\r\nContent-Length: 2\r\n\r\nhi"),
         (b"Content-Length: 2\r\n\r\nhi" + STRAY, b"Content-Length: 2\r\n\r\nhi"),
         (

@@ -192,6 +192,24 @@ def test_a_hang_up_reaches_the_api(proxy, watch, start, status, fault):
     assert (call.status, call.failure and call.failure.code) == (status, fault)
 
 
+def test_a_caller_that_closes_only_its_sending_half_gets_its_responses(proxy, watch):
+    def script(peer):
+        for _ in range(2):
+            peer.read_message()
+            probed.wait(WAIT_S)
+            peer.send(OK)
+
+    probed = threading.Event()
+    api = watch(script)
+    with proxy.connect() as caller:
+        caller.send(proxy.request(f"/{api.slug}/a") * 2)
+        caller.socket.shutdown(socket.SHUT_WR)
+        first = caller.read(1)
+        probed.set()
+        assert first + caller.read_to_end() == OK * 2
+    assert [call.failure for call in proxy.calls(api.slug, 2)] == [None, None]
+
+
 @pytest.mark.parametrize("method", ["GET", "DELETE", "PUT"])
 def test_a_request_is_not_sent_again_when_a_reused_connection_drops(proxy, watch, method):
     def script(peer):

@@ -93,15 +93,46 @@ def test_calls_inside_a_tunnel_are_recorded(proxy, serve, alpn):
     assert [(call.status, call.client) for call in proxy.calls(slug, 2)] == [(200, "job")] * 2
 
 
-def test_the_apis_certificate_is_verified_inside_a_tunnel(proxy, serve):
-    untrusted = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
-    trustme.CA().issue_cert("127.0.0.1").configure_cert(untrusted)
+def test_the_caller_judges_a_certificate_that_the_proxy_does_not_trust(proxy, serve):
+    other, untrusted = trustme.CA(), ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    other.issue_cert("127.0.0.1").configure_cert(untrusted)
     api = serve(tls=untrusted)
     proxy.watch(api.url)
-    with tunnel(proxy, api.port, proxy.own) as caller:
+    with pytest.raises(ssl.SSLCertVerificationError):
+        tunnel(proxy, api.port, proxy.own)
+    with tunnel(proxy, api.port, other) as caller:
         caller.send(proxy.request("/a"))
-        assert caller.read_message().header("x-quotamark-problem") == "tls"
-    assert api.requests == []
+        assert caller.read_message().body == b"ok"
+    assert f"{api.port} unverified" in proxy.log()
+
+
+@pytest.mark.parametrize("secure", [False, True], ids=["plain", "tls"])
+@pytest.mark.parametrize("code", ["unreachable", "cut off"])
+def test_a_failed_connection_gets_no_response_and_is_recorded(proxy, serve, secure, code):
+    api = serve(lambda peer: peer.read_message(), proxy.api_tls if secure else None)
+    port = api.port if code == "cut off" else free_port()
+    url = f"{'https' if secure else 'http'}://127.0.0.1:{port}"
+    slug = proxy.watch(url)
+    with tunnel(proxy, port, proxy.own) if secure else proxy.connect() as caller:
+        caller.send(proxy.request(f"{url}/a"))
+        assert caller.read_to_end() == b""
+    assert [(call.path, call.failure.code) for call in proxy.calls(slug)] == [("/a", code)]
+
+
+@pytest.mark.parametrize(
+    "answer",
+    [b"", b"\0 no HTTP", b"ICY 200 OK\r\n\r\nhi", response(headers=["Content-Length: 1"])],
+)
+def test_what_is_no_valid_response_passes_as_it_came(proxy, serve, answer):
+    def script(peer):
+        peer.read_message()
+        peer.send(answer)
+        if answer:
+            peer.read_to_end()  # as a server that waits for the next request
+
+    with proxy.connect() as caller:
+        caller.send(proxy.request(serve(script).url))
+        assert caller.read_to_end() == answer
 
 
 def test_the_policy_learns_of_tunnels_that_could_not_be_read(proxy, serve):

@@ -32,7 +32,7 @@ from .scrubbing import Scrubber, may_name_secrets
 from .urls import scrub_url
 
 _HOLDS_ERROR = re.compile('error|"success"|:exception-type')  # as a 2xx body may
-_TRACEPARENT = re.compile(r"[0-9a-f]{2}-[0-9a-f]{32}-([0-9a-f]{16})")
+TRACEPARENT = re.compile(r"[0-9a-f]{2}-[0-9a-f]{32}-([0-9a-f]{16})")
 _NO_BODY = KeptBody(b"")
 _DIGEST_KEY = os.urandom(32)  # it never leaves, so nobody can test a guess against a digest
 _encode = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
@@ -75,7 +75,7 @@ def describe(watch: Watch) -> bytes | None:
     )
     if retry_count := read_retry_count(request_headers):
         call["retry_count"] = retry_count
-    if traced := _TRACEPARENT.match(request_headers.get("traceparent", "")):
+    if traced := TRACEPARENT.match(request_headers.get("traceparent", "")):
         call["span_id"] = traced[1]
     if watch.fault:
         call.update(fault=watch.fault, sent=watch.sent)
