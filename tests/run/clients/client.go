@@ -1,12 +1,15 @@
 package main
 
 import (
+	"io"
 	"net/http"
 	"os"
 )
 
 func main() {
-	if _, err := http.Get(os.Args[1]); err != nil {
+	answer, err := http.Get(os.Args[1])
+	if err != nil {
 		panic(err)
 	}
+	io.ReadAll(answer.Body)
 }
