@@ -96,7 +96,7 @@ def test_an_alert_does_not_say_both_that_it_runs_out_and_that_it_lasts(api):
             headers=headers(5000, 1 + min(130 * minute, 1500 + 30 * minute), HOUR, HOUR),
         )
         check(minute * MINUTE + 1)
-        said |= {a.title for a in Alert.objects.all() if "Should last" in a.detail}
+        said |= {a.title for a in Alert.objects.all() if "last until it resets" in a.detail}
     assert [title.endswith("may still run out") for title in said] == [True]
 
 
