@@ -94,6 +94,7 @@ def set_up_what_the_demo_lacks(tour, web_url):
     for path in ("/sign-in", "/password", "/settings/reports/new", "/settings/reports/send"):
         tour.visit(web_url + path)
     tour.visit(f"{web_url}/refusals?range=30d")
+    tour.visit(f"{web_url}/search?q=o")
 
 
 def is_a_page(page, web_url, route):
