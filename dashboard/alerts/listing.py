@@ -14,7 +14,7 @@ from dashboard.quotas.thresholds import DEFAULTS
 
 _THRESHOLD_PHRASES = {
     "near_percent": "near the limit at {:g}% used",
-    "refusals": "warn after {:,} refusals",
+    "refusals": "warn when refusals reach {:,}",
     "critical_minutes": "critical after {:g} min of refusals",
     "error_percent": "warn when {:g}% of calls fail",
     "hold_minutes": "fire after {:g} min",

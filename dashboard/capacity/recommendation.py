@@ -232,8 +232,7 @@ class Comparison:
         if self.replay.replayed_days:
             said.append("Every attempt counts as demand, so a client's retries count again.")
         if self.not_replayed:
-            verb = "is" if self.not_replayed == 1 else "are"
-            said.append(f"{count(self.not_replayed, 'recorded refusal')} {verb} in no figure here.")
+            said.append(f"The replay leaves out {count(self.not_replayed, 'recorded refusal')}.")
         missing = [one.quota.name for one in self.shown.quotas if one.no_figure]
         if missing and not self._unknown(self.shown):
             said.append(f"The figures leave out {wording.names(missing)}.")

@@ -84,11 +84,16 @@ def _resets(incident: Incident, now: float) -> str:
     if incident.ended_at is not None:
         if incident.recovered:
             return f"It is over: calls were getting through by {clock(incident.ended_at, now)}."
+        if incident.api.archived:
+            return (
+                f"Recovery not seen: the last refusal was at {clock(last, now)},"
+                f" and {incident.api.slug} is now archived."
+            )
         return f"Recovery not seen: too few calls followed the last refusal, at {clock(last, now)}."
     if incident.accepted_at is not None:
         return (
             f"Calls have been accepted again since {_exact(incident.accepted_at, now)}."
-            " The incident ends once a whole window passes with no refusal."
+            " The incident ends when a call is accepted after a quiet period with no refusals."
         )
     if incident.kind in CAUSED_BY_NO_COUNTER:
         return "Waiting will not help."

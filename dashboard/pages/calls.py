@@ -125,10 +125,10 @@ def _statuses(dimensions: Dimensions, span: Span, filters: Filters) -> dict[str,
         "": Status("Any status", totals.calls, {}),
         "accepted": Status("Accepted", totals.accepted, {"outcome": accepted}),
         "refused": Status("Refused", totals.refused, {"outcome": refused}),
-        "served": Status(
-            "Not refused", totals.calls - totals.refused, {"outcome": accepted + error}
-        ),
         "error": Status("Errors", totals.errors, {"outcome": error}),
+        "served": Status(
+            "Accepted and errors", totals.calls - totals.refused, {"outcome": accepted + error}
+        ),
     } | {
         str(code): Status(f"Error {code}", errors[code], {"outcome": error, "status": [code]})
         for code in sorted(filter(None, errors))

@@ -69,7 +69,7 @@ class Attention(NamedTuple):
 
 def attention(dimensions: Dimensions, now: float) -> Attention:
     api = dimensions.api
-    ids = notable_ids(api, now, lowest_near_share(), MOST_WARNINGS)
+    ids = [] if api.archived else notable_ids(api, now, lowest_near_share(), MOST_WARNINGS)
     incidents = Incident.objects.filter(quota__in=ids, ended_at=None)
     untold = set(ids) - set(incidents.values_list("quota", flat=True))
     gauges = gauges_by_id(dimensions, untold, now)

@@ -137,10 +137,10 @@ def _layers(dimensions: Dimensions, stacks: Sequence[Holding | None]) -> list[di
     ids = {pk for one in stacks if one for pk in one.parts}
     values = {pk: [one and one.parts.get(pk) for one in stacks] for pk in ids}
     rest = [
-        layer(name, tone, values.pop(pk)) | {"hatch": hatch}
-        for pk, name, tone, hatch in (
-            (UNSEEN, "Use that quotamark did not see", "unseen", 1),
-            (UNKNOWN, "Client not known", "unknown", 0),
+        layer(name, tone, values.pop(pk), query) | {"hatch": hatch}
+        for pk, name, tone, hatch, query in (
+            (UNSEEN, "Use that quotamark did not see", "unseen", 1, None),
+            (UNKNOWN, "Client not known", "unknown", 0, ""),
         )
         if pk in values
     ]

@@ -16,7 +16,7 @@ from django.db.models import Q, QuerySet, Sum
 from collector.limit import Limit
 from dashboard.catalog.counting import window_at
 from dashboard.catalog.dimensions import Dimensions
-from dashboard.core.grains import DAY, HOUR, QUARTER, ceil_to, floor_to
+from dashboard.core.grains import DAY, HOUR, QUARTER, SECOND, ceil_to, floor_to
 from dashboard.core.period import Period, whole_steps
 from dashboard.models import Outcome, QuotaFall, QuotaSpend, StoredCall, Usage
 from dashboard.quotas.budgets import charges_in
@@ -219,7 +219,8 @@ def _peaks(
 def _left_at(gauge: Gauge, entries: Entries, use: Use, at: float) -> Use | None:
     """Returns what is left of some use at a later time, if the quota's shape says."""
     if use.reset_at:
-        return use if at < use.reset_at else None
+        # APIs tell the time in whole seconds, so a reset can read up to a second late.
+        return use if at + SECOND <= use.reset_at else None
     if not (filling_s := gauge.filling_s):
         return None
     if gauge.shape == "bucket":

@@ -71,8 +71,8 @@ def known_bars(period: Period, gaps: Sequence[Span], now: float) -> list[bool]:
     ]
 
 
-def layer(name: str, tone: str, values: Values, query: str = "") -> dict[str, Any]:
-    """Returns a series of bars. `query` narrows a list of calls to those that it shows."""
+def layer(name: str, tone: str, values: Values, query: str | None = "") -> dict[str, Any]:
+    """Returns a series of bars. `query` narrows a list of calls to its own, or is None if none."""
     return {"name": name, "tone": tone, "as": "bars", "values": values, "query": query}
 
 

@@ -1,3 +1,5 @@
+import re
+
 from playwright.sync_api import expect
 
 from tests.support.browser import PHONE
@@ -42,3 +44,31 @@ def test_an_imported_incident_is_answered_on_a_phones_first_screen(installation,
     page.get_by_role("button", name="Copy").click()
     expect(page.get_by_role("button", name="Copied")).to_be_visible()
     assert "admin: Slowed the job" in page.evaluate("navigator.clipboard.readText()")
+
+
+def test_the_pointer_stays_on_its_bar_beside_a_refusal(installation, visitor, tmp_path):
+    left = {at: 49 - at for at in range(20)} | {20 + at: 9 - at for at in range(10)}  # 20 unseen
+    calls = [entry(ROWS, 200, quota_headers(50, n, 60 - at), START + at) for at, n in left.items()]
+    refusal = entry(ROWS, 429, quota_headers(50, 0, 30), START + 30)
+    (tmp_path / "calls.har").write_bytes(har(*calls, refusal))
+    installation.run("import", str(tmp_path / "calls.har"))
+    page = visitor.create_admin(installation.serve())
+    page.get_by_role("link", name="429 history").click()
+    page.locator(".incident-row").click()
+    cross = page.locator("#incident-chart .scatterlayer .point")
+    cross.hover(force=True)
+    tooltip = page.locator("#incident-chart .hoverlayer")
+    expect(tooltip).to_contain_text(re.compile("10:00:30.*Refused"))
+
+    box, area = cross.bounding_box(), page.locator("#incident-chart .nsewdrag").bounding_box()
+    bar = page.locator("#incident-chart .bars .point path").locator("visible=true").first
+    x = box["x"] + box["width"] / 2 - bar.bounding_box()["width"]
+    unseen, seen = (area["y"] + area["height"] * share for share in (0.25, 0.9))
+    page.mouse.move(x, unseen)
+    expect(tooltip).to_contain_text("10:00:29")
+    expect(tooltip).not_to_contain_text("Refused")
+    with page.expect_request("**/calls?*") as opened:
+        page.mouse.click(x, unseen, delay=50)
+        page.wait_for_timeout(500)  # or the two would be a double click
+        page.mouse.click(x, seen, delay=50)
+    assert "client=" in opened.value.url

@@ -135,7 +135,7 @@ def test_a_program_fails_and_succeeds_as_it_does_directly(installation, authorit
     of_api, of_closed, unverified, own, outside, _ = done.stderr.splitlines()
     assert "api: 2 calls, 1 refusal." in of_api
     assert "closed: 2 calls, 0 refusals, 2 errors." in of_closed
-    assert unverified.endswith(f"does not trust them: {forged.address}")
+    assert unverified.endswith(f"or SSL_CERT_FILE does not trust them: {forged.address}")
     assert own.endswith(f"certificates of its own: {api.address}")
     assert outside.endswith(f"outside an API's base URL: {api.address}")
 

@@ -69,9 +69,11 @@ class RunPolicy:
         return None
 
     def not_read(self, peer: tuple[str, int], host: str, port: int, reason: Unread) -> None:
+        executable = dict(self._executables).get(peer, "")
         if reason == "handshake":  # so that the program works when it tries again
-            self._distrusted.add((dict(self._executables).get(peer, ""), host, port))
-        self._summary.note_unread(host, port, _REASONS[reason])
+            self._distrusted.add((executable, host, port))
+        variables = " or ".join(self._trust.required(executable)) or "this machine"
+        self._summary.note_unread(host, port, _REASONS[reason].format(variables))
 
     def begin(self, slug: str) -> None:
         """Takes no calls as the proxy's sink, since the reporter has them already."""

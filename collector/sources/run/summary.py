@@ -20,7 +20,7 @@ OUTSIDE_BASE_URL = "where they were called outside an API's base URL"
 ONLY_HTTP2 = "as the program offered only HTTP/2"
 NOT_TRUSTED = "as the program did not take the run's certificate, which failed that connection"
 OWN_TRUST = "as the program named certificates of its own"
-UNVERIFIED = "as TLS with them failed, or a certificate file in the environment does not trust them"
+UNVERIFIED = "as TLS with them failed, or {} does not trust them"
 
 
 @dataclass(slots=True)

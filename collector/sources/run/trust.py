@@ -76,7 +76,7 @@ class Trust:
         wget_settings = wgetrc.read_text(errors="surrogateescape") if wgetrc.is_file() else ""
         wget = frozenset().union(*map(_read_roots, _WGET_BUNDLE.findall(wget_settings)[-1:]))
         trusts = {defaults, java, wget, *named.values()}
-        self._required = {part: named[name] for name, part in _UNCERTAIN.items() if name in named}
+        self._required = {name: named[name] for name in _UNCERTAIN if name in named}
         groups = defaultdict(set)
         for root in defaults.union(*trusts):
             groups[tuple(root in each for each in (defaults, *trusts))].add(root)
@@ -96,9 +96,13 @@ class Trust:
         )
         self.java_store = self._write_java_store(java)
 
+    def required(self, executable: str) -> dict[str, Roots]:
+        """Returns the variables that must each trust an API for its calls to be read."""
+        return {name: own for name, own in self._required.items() if _UNCERTAIN[name] in executable}
+
     def interceptions(self, host: str, executable: str) -> list[Interception]:
         """Returns a way to read a host for each group of roots, the most widely trusted first."""
-        required = [roots for part, roots in self._required.items() if part in executable]
+        required = self.required(executable).values()
         return [
             Interception(authority.tls_context(host), _verifier(roots))
             for roots, authority in self._authorities.items()

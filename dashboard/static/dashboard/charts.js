@@ -34,13 +34,13 @@ function tallestOf(chart) {
 }
 
 function timeTraces(chart) {
-  const { edges, labels, series, windows } = chart;
+  const { edges, series, windows } = chart;
   // A quota's use is a level, so its bars join up.
   const width = widthsOf(chart).map((whole) => (windows ? whole : whole * 0.82));
   const lift = tallestOf(chart) * 0.06;
-  return series.map(({ name, tone, as, values, heights, hatch = 0 }) => {
+  return series.flatMap(({ name, tone, as, values, heights, hatch = 0 }) => {
     const color = token(`chart-${tone}`);
-    const common = { name: plain(shortened(name, 40)), x: middlesOf(chart), customdata: labels };
+    const common = { name: plain(shortened(name, 40)), x: middlesOf(chart) };
     if (as === "bars") {
       const pattern = { shape: HATCHES[hatch % HATCHES.length], bgcolor: color, fgcolor: token("surface"), size: 6, solidity: 0.25 };
       // A layer with nothing in a bar stays out of its tooltip.
@@ -49,7 +49,11 @@ function timeTraces(chart) {
     }
     if (as === "crosses") {
       const y = heights.map((height) => (height === null ? null : height + lift));
-      return { ...common, y, text: values, mode: "markers", cliponaxis: false, hovertemplate: "%{text:,} calls", marker: { color, symbol: "x", size: 7 } };
+      // A marker draws the pointer from the bars near it, so a bar of no height has the tooltip.
+      return [
+        { ...common, y, mode: "markers", cliponaxis: false, hoverinfo: "skip", marker: { color, symbol: "x", size: 7 } },
+        { ...common, y: values.map((calls) => calls && 0), type: "bar", width, customdata: values, hovertemplate: "%{customdata:,} calls", marker: { color, line: { width: 0 } } },
+      ];
     }
     // A limit spans the whole of each bar, so that a single one shows too.
     const ends = values.flatMap((_, n) => [edges[n], edges[n + 1]]);
@@ -68,7 +72,7 @@ function forecastTraces({ times, limit, tone, low, middle, high }) {
 }
 
 function timeAxis({ edges, forecast }) {
-  return { type: "date", range: [edges[0], forecast?.until ?? edges.at(-1)], showgrid: false, linecolor: token("line"), automargin: true, unifiedhovertitle: { text: "%{customdata}" }, tickformatstops: TICK_FORMATS, tickangle: 0, ticklabelstandoff: 4 };
+  return { type: "date", range: [edges[0], forecast?.until ?? edges.at(-1)], showgrid: false, linecolor: token("line"), automargin: true, tickformatstops: TICK_FORMATS, tickangle: 0, ticklabelstandoff: 4 };
 }
 
 const BAND = { yref: "paper", y0: 0, y1: 1, layer: "below" };
@@ -82,7 +86,8 @@ function timeFigure(chart) {
     ...dragging(),
     barmode: "stack",
     hovermode: "x unified",
-    xaxis: timeAxis(chart),
+    // A tooltip is headed by its bar's middle, which the alias turns into the bar's label.
+    xaxis: { ...timeAxis(chart), hoverformat: "%Y-%m-%dT%H:%M:%S.%L", labelalias: Object.fromEntries(middlesOf(chart).map((x, n) => [x, chart.labels[n]])) },
     yaxis: { range: [0, (tallest || 1) * 1.12], fixedrange: true, gridcolor: token("line-soft"), zeroline: false, automargin: true, nticks: 5, separatethousands: true, ticklabelstandoff: 6, dtick: tallest < 4 && chart.unit !== "dollars" ? 1 : undefined },
     shapes: [
       ...gapShapes(chart),
@@ -156,6 +161,7 @@ function listen(figure, plot) {
     const span = chart.instants.slice(bar, bar + 2);
     if (!figure.dataset.calls) return goTo(location.href, span);
     const series = chart.type === "shares" ? chart.series[pointIndex[0]] : seriesAt(chart, plot, bar, event);
+    if (series?.query === null) return;
     // A quota's layer holds the calls of a whole window, and not those of its bar alone.
     goTo(figure.dataset.calls, (series?.as === "bars" && chart.windows?.[bar]) || span, series?.query);
   });

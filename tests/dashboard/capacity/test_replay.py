@@ -177,7 +177,7 @@ def test_every_attempt_counts_and_pruned_days_are_shown_as_recorded():
         "Not replayed: 1 Mar.",
         "The recorded peaks of the other days fit the limits.",
         "Every attempt counts as demand, so a client's retries count again.",
-        "15 recorded refusals are in no figure here.",
+        "The replay leaves out 15 recorded refusals.",
     ]
     headline = compare(api, T0 + 16 * DAY, "requests", 99).recommendation.headline
     assert headline.endswith(

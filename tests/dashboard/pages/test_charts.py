@@ -4,6 +4,8 @@ from urllib.parse import urlencode
 
 import pytest
 
+from dashboard.catalog.apis import set_archived
+from dashboard.incidents.grouping import close_silent_incidents
 from dashboard.models import Incident, Quota
 from dashboard.recording.retention import prune
 from tests.support.recording import T0, add_api, call, declare, quota_headers, record
@@ -109,6 +111,23 @@ def test_a_burst_inside_a_minute_is_stacked_by_client(admin_client, now, outside
     assert stack(quota_chart(admin_client, "range=24h"), -1) == full
     chart = admin_client.get(Incident.objects.get().get_absolute_url()).context["chart"]
     assert stack(chart, chart["instants"].index("2027-03-01T10:00:30+00:00")) == full
+
+
+def test_use_ends_at_a_reset_that_reads_a_moment_late(admin_client, now):
+    api = add_api()
+    record(api, call(api, headers=quota_headers(60, 59, 8), at=T0 + 52.04))
+    chart = quota_chart(admin_client)
+    assert [sum(stack(chart, second).values()) for second in (59, 60)] == [1, 0]
+
+
+def test_an_archived_api_warns_of_nothing_and_its_incident_says_why(admin_client, now):
+    api = add_api("github")
+    spent = quota_headers(1, 0, T0 + 900)
+    record(api, call(api, headers=spent), call(api, status=429, headers=spent, at=T0 + 1))
+    set_archived(api, True)
+    close_silent_incidents(T0 + 200)
+    assert admin_client.get("/apis/api").context["warnings"] == []
+    assert "api is now archived" in admin_client.get(Incident.objects.get().get_absolute_url()).text
 
 
 def test_pruned_calls_leave_only_the_shares_that_totals_prove(admin_client, now):
