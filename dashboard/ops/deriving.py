@@ -2,21 +2,16 @@
 
 import logging
 import time
-from bisect import bisect_right
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
-from itertools import accumulate, zip_longest
 from math import inf
 
 from django.db import transaction
-from django.db.models import Count, F, Max, Q, QuerySet
+from django.db.models import Max, Q, QuerySet
 
-from dashboard.catalog.admission import AT_RISK_SHARE
 from dashboard.catalog.dimensions import Dimensions
-from dashboard.catalog.limits import limits_of
-from dashboard.core.grains import HOUR, MINUTE, QUARTER, ceil_to, floor_to
+from dashboard.core.grains import MINUTE, floor_to
 from dashboard.core.locks import installation_lock
-from dashboard.core.period import overlapping
 from dashboard.incidents.evidence import (
     due_incidents,
     gather_evidence,
@@ -25,15 +20,19 @@ from dashboard.incidents.evidence import (
 )
 from dashboard.incidents.grouping import close_silent_incidents, derive_incidents
 from dashboard.models import (
-    Account,
     Api,
     DirtyRange,
     Incident,
-    MinuteTotal,
     Quota,
-    Series,
-    Total,
-    Usage,
+)
+from dashboard.ops.slices import (
+    LATE_S,
+    SLICE_SERIES,
+    Stage,
+    first_accounts,
+    next_ranges,
+    slice_end,
+    split_by_account,
 )
 from dashboard.quotas.counts import derive_peaks
 from dashboard.quotas.falls import MARGIN_S, derive_falls, is_filling
@@ -44,13 +43,8 @@ from dashboard.quotas.refusals import attribute_refusals
 from dashboard.quotas.shared_counters import tell_counters_apart
 from dashboard.quotas.state import derive_states
 
-Stage = DirtyRange.Stage
-
 RANGES_AT_ONCE = 20_000
-SLICE_CALLS = 20_000
-SLICE_BUCKETS = 3000  # quarter-hours with calls: about a month
-SLICE_SERIES = {Stage.QUOTAS: 300, Stage.LEDGER: 3000}  # unless one account has more
-TURN_S = 0.3  # for which an API's evidence is gathered before the next API's turn
+EVIDENCE_TURN_S = 0.3  # for which an API's evidence is gathered before the next API's turn
 EVIDENCE = "evidence"
 # Gauges do not wait for this work, so each pauses for so many times as long as it last took.
 PAUSES = {Stage.COUNTERS: 30, Stage.LEDGER: 10, EVIDENCE: 8}
@@ -58,7 +52,6 @@ MAX_PAUSE_S = 20
 MAX_REST_S = 0.2  # after a turn, as gauges stand still meanwhile
 EXTRA_TURNS = 3  # of a command, for what its own work has marked
 RETRY_AFTER_S = 2  # for an API whose derivation failed
-LATE_S = 5 * MINUTE  # older calls may change the windows that forecasts compare with
 
 log = logging.getLogger(__name__)
 
@@ -152,14 +145,14 @@ def _turn(api_id: int, now: float, pace: _Pace | None) -> None:
     for stage in Stage:
         if pace is None or pace.allows(stage):
             began = time.monotonic()
-            for alike, last in list(_next_ranges(api, ranges, stage, now)):
+            for alike, last in list(next_ranges(api, ranges, stage, now)):
                 if not (stage == Stage.LEDGER and pace and is_filling(api, alike[0].start, now)):
                     ranges += _derive_slice(dimensions, alike, last, now)
             if pace:
                 pace.pause(stage, began)
     due = Quota.objects.filter(api=api, due_at__lte=now, retired=False).order_by("due_at")
     if accounts := list(due.values_list("account", flat=True)[: SLICE_SERIES[Stage.QUOTAS]]):
-        scope = Scope(dimensions, _first_accounts(list(filter(None, accounts)), Stage.QUOTAS))
+        scope = Scope(dimensions, first_accounts(list(filter(None, accounts)), Stage.QUOTAS))
         derive_states(scope, identify(scope), inf, now)
     if pace is None:
         if not DirtyRange.objects.filter(api=api, start__lt=now - LATE_S).exists():
@@ -169,30 +162,11 @@ def _turn(api_id: int, now: float, pace: _Pace | None) -> None:
         began = time.monotonic()
         for incident in due_incidents(api, now):
             gather_evidence(dimensions, incident, now)
-            if time.monotonic() > began + TURN_S:
+            if time.monotonic() > began + EVIDENCE_TURN_S:
                 break
         pace.pause(EVIDENCE, began)
     if api.deriving_failed_at:
         Api.objects.filter(pk=api_id).update(deriving_failed_at=None)
-
-
-def _next_ranges(
-    api: Api, ranges: Sequence[DirtyRange], stage: str, now: float
-) -> Iterator[tuple[list[DirtyRange], float]]:
-    """Yields the live ranges and then the oldest others, with how far their effect reaches."""
-    own = [one for one in ranges if one.stage == stage]
-    live = [one for one in own if abs(one.start - now) <= LATE_S]
-    backlog = [one for one in own if abs(one.start - now) > LATE_S]
-    for group, reach_s in ((live, 2 * LATE_S), (backlog, _longest_window_s(api) if backlog else 0)):
-        # A late call changes what follows it for up to a window. Ledger ranges hold that already.
-        reach_s = reach_s if stage == Stage.QUOTAS else 0
-        for first in _joined(group, reach_s)[:1]:
-            end = max(one.end for one in first)
-            yield first, max(end, min(api.last_call_at or 0, end + reach_s))
-
-
-def _joined(ranges: Sequence[DirtyRange], reach_s: float) -> list[list[DirtyRange]]:
-    return overlapping(ranges, lambda one: (one.start, max(one.start, one.end + reach_s) + MINUTE))
 
 
 def _derive_slice(
@@ -201,14 +175,14 @@ def _derive_slice(
     """Derives the first slice of some ranges up to `last`, and returns the ranges that follow."""
     api, stage, first = dimensions.api, ranges[0].stage, ranges[0].start
     start = floor_to(first, MINUTE)
-    end = _slice_end(api, start, last)
+    end = slice_end(api, start, last)
     accounts: list[int] | None = None
     follow: list[DirtyRange] = []
     if stage == Stage.COUNTERS:
         join_credentials(dimensions, start, end)
         tell_counters_apart(dimensions, start, end)
     else:
-        accounts, follow = _split_by_account(api, ranges)
+        accounts, follow = split_by_account(api, ranges)
         scope = Scope(dimensions, accounts)
         if stage == Stage.QUOTAS:
             _derive_quotas(scope, first, end, now)
@@ -225,56 +199,6 @@ def _derive_slice(
         return DirtyRange.objects.bulk_create(follow)
 
 
-def _split_by_account(
-    api: Api, ranges: Sequence[DirtyRange]
-) -> tuple[list[int] | None, list[DirtyRange]]:
-    """Returns a slice of the accounts that have waited longest, and the ranges of the others."""
-    stage, everyone = Stage(ranges[0].stage), []
-    if any(one.accounts is None for one in ranges):
-        if not Series.objects.filter(api=api)[SLICE_SERIES[stage] :].exists():
-            return None, []
-        everyone = list(Account.objects.filter(api=api).values_list("pk", flat=True))
-    waiting = [(one, everyone if one.accounts is None else one.accounts) for one in ranges]
-    queue = list(dict.fromkeys(pk for _, ids in waiting for pk in ids))
-    taken = set(_first_accounts(queue, stage))
-    if len(taken) < len(queue) and stage == Stage.QUOTAS:
-        # Half of each slice goes to those at risk, whose alerts cannot wait for a long queue.
-        at_risk = _accounts_at_risk(api, ranges[0].start)
-        mixed = zip_longest([pk for pk in queue if pk in at_risk], queue)
-        taken = set(_first_accounts([pk for pair in mixed for pk in pair if pk], stage))
-    return sorted(taken), [
-        DirtyRange(
-            api=api,
-            stage=stage,
-            start=one.start,
-            end=one.end,
-            accounts=left,
-            recorded_at=one.recorded_at,
-        )
-        for one, ids in waiting
-        if (left := [pk for pk in ids if pk not in taken])
-    ]
-
-
-def _accounts_at_risk(api: Api, since: float) -> set[int | None]:
-    """Returns those that were refused or used much of a quota since about then."""
-    hour = floor_to(since, HOUR)
-    usage = Usage.objects.filter(api=api, grain=HOUR, at__in=(hour, hour + HOUR))
-    risky = usage.filter(Q(refused__gt=0) | Q(peak__gte=AT_RISK_SHARE))
-    return set(risky.values_list("account", flat=True).distinct())
-
-
-def _first_accounts(account_ids: Sequence[int], stage: Stage) -> list[int]:
-    """Returns as many of them as have the series of one slice."""
-    first = list(dict.fromkeys(account_ids))[: SLICE_SERIES[stage]]
-    if len(first) < 2:
-        return first
-    series = Series.objects.filter(account__in=first).values_list("account").annotate(Count("pk"))
-    sizes = dict(series)
-    totals = list(accumulate(sizes.get(pk, 0) for pk in first))
-    return first[: max(1, bisect_right(totals, SLICE_SERIES[stage]))]
-
-
 def _derive_quotas(scope: Scope, first: float, end: int, now: float) -> None:
     api, start = scope.api, floor_to(first, MINUTE)
     if start < max(now, api.last_call_at or 0) - LATE_S or not api.history_stamp:
@@ -285,34 +209,3 @@ def _derive_quotas(scope: Scope, first: float, end: int, now: float) -> None:
     changed_from = attribute_refusals(scope, quotas, start, end, now)
     derive_incidents(scope, quotas, changed_from, end, now)
     derive_states(scope, quotas, first, now)
-
-
-def _longest_window_s(api: Api) -> float:
-    series = Series.objects.filter(api=api)
-    seen = series.aggregate(stated=Max("window_s"), open=Max(F("reset_at") - F("read_at")))
-    windows = [limit.window_s for limit in limits_of(api).values()]
-    return float(max([*windows, *(length or 0 for length in seen.values())])) + QUARTER
-
-
-def _slice_end(api: Api, start: int, last: float) -> int:
-    """Returns the minute before which a slice from `start` holds a bounded number of calls."""
-    end, calls = floor_to(last, MINUTE) + MINUTE, 0
-    quarters = Total.objects.filter(api=api, grain=QUARTER, at__gt=start - QUARTER, at__lt=end)
-    rows = quarters.order_by("at").values_list("at", "calls")[: SLICE_BUCKETS + 1]
-    for n, (at, in_quarter) in enumerate(rows):
-        calls += in_quarter
-        if n and (calls > SLICE_CALLS or n == SLICE_BUCKETS):
-            return int(at)
-        if calls > SLICE_CALLS:  # one quarter-hour alone is too much
-            return _minutes_end(api, start, min(end, ceil_to(start + 1, QUARTER)))
-    return end
-
-
-def _minutes_end(api: Api, start: int, end: int) -> int:
-    minutes = MinuteTotal.objects.filter(api=api, at__gte=start, at__lt=end).order_by("at")
-    calls = 0
-    for n, (at, in_minute) in enumerate(minutes.values_list("at", "calls")):
-        calls += in_minute
-        if n and calls > SLICE_CALLS:
-            return int(at)
-    return end

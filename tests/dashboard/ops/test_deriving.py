@@ -9,7 +9,7 @@ from dashboard.alerts.jobs import check_alerts
 from dashboard.catalog.dimensions import Dimensions
 from dashboard.catalog.dirty import mark_dirty
 from dashboard.models import Alert, DirtyRange, Incident, Quota, QuotaFall
-from dashboard.ops import deriving
+from dashboard.ops import deriving, slices
 from dashboard.ops.deriving import Deriver, derive_all
 from dashboard.ops.doctor import run_checks
 from dashboard.quotas import falls
@@ -55,7 +55,7 @@ def test_an_api_whose_derivation_fails_says_so_and_costs_the_others_nothing(monk
 
 
 def test_a_backlog_is_derived_in_slices_behind_live_calls(monkeypatch):
-    monkeypatch.setattr(deriving, "SLICE_CALLS", 10)
+    monkeypatch.setattr(slices, "SLICE_CALLS", 10)
     api = add_api()
     api.declared_limits.create(quota="ours", size=20, window_s=MINUTE, sliding=True)
     old = [accepted(api, -DAY + 100 * n + m) for n in range(20) for m in range(n // 2 + 1)]

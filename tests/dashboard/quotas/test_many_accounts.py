@@ -11,7 +11,7 @@ from dashboard.alerts.rules.finding import MAX_ALERTS
 from dashboard.api.metrics import snapshot
 from dashboard.incidents.story import tell
 from dashboard.models import Account, Alert, DirtyRange, Incident, Quota
-from dashboard.ops import deriving
+from dashboard.ops import deriving, slices
 from dashboard.recording.recorder import record_calls
 from dashboard.reports.status import CheckStatus, check
 from tests.support.alerts import HOUR, add_channel, queued, refuse, told
@@ -78,7 +78,7 @@ def test_a_storm_of_refusals_hides_no_quota_that_is_only_near(admin_client):
 
 
 def test_a_turn_derives_the_accounts_that_have_waited_longest_and_none_is_lost(monkeypatch):
-    monkeypatch.setitem(deriving.SLICE_SERIES, DirtyRange.Stage.QUOTAS, 4)
+    monkeypatch.setitem(slices.SLICE_SERIES, DirtyRange.Stage.QUOTAS, 4)
     api = add_api()
     record_calls(api.pk, [read(api, n, 90 - n, T0) for n in range(6)], T0)
     record_calls(api.pk, [read(api, n, 90 - n, T0 + 1) for n in range(6, 30)], T0 + 1)
@@ -116,7 +116,7 @@ def test_idle_apis_cost_a_check_no_more_and_each_still_has_its_turn():
 
 
 def test_there_is_no_all_clear_while_gauges_are_behind_and_those_at_risk_go_first(monkeypatch):
-    monkeypatch.setitem(deriving.SLICE_SERIES, DirtyRange.Stage.QUOTAS, 4)
+    monkeypatch.setitem(slices.SLICE_SERIES, DirtyRange.Stage.QUOTAS, 4)
     api = add_api()
     record(api, read(api, 0, 99, T0))
     record_calls(api.pk, [read(api, n, 99, T0 + 1) for n in range(1, 30)], T0 + 1)
