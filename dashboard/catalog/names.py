@@ -28,7 +28,7 @@ class NameForm(forms.ModelForm):  # type: ignore[type-arg]
 
     def __init__(self, data: Any, name: Name, dimension: Dimension[Any], search: str = "") -> None:
         super().__init__(data, instance=name)
-        chosen = str(self["merge_into"].data or "")[:18]
+        chosen = str(self.data.get("merge_into") or "")[:18]
         offered, self.is_cut = dimension.choices(
             int(chosen) if chosen.isdecimal() else None, search
         )

@@ -4,7 +4,7 @@ import time
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from datetime import datetime, tzinfo
+from datetime import datetime, timedelta, tzinfo
 from functools import cache, cached_property
 
 from dashboard.catalog.dimensions import DIMENSIONS
@@ -223,7 +223,8 @@ class ApiUsage:
             yield {"api": api.slug}, report.span
         elif api.first_call_at is not None and api.last_call_at is not None:
             first = day_at(max(report.start, api.first_call_at), report.zone)
-            last = day_at(min(report.end, api.last_call_at), report.zone)
+            # The day after its last call has that call in the day before.
+            last = day_at(min(report.end, api.last_call_at), report.zone) + timedelta(days=1)
             for day in days_between(first, last):
                 for span in clipped([span_of((day, day), report.zone)], report.span):
                     yield {"api": api.slug, "day": str(day)}, span

@@ -234,7 +234,7 @@ def test_a_wider_route_takes_no_calls_from_a_limit_and_gives_no_false_all_clear(
     record(api, accepted(api, 21, "/orders/100/items"))
     mixed = [("all", 81, "ok"), ("items", None, "unknown"), ("one", None, "unknown")]
     assert levels(api, T0 + 30) == mixed
-    assert "mixes its calls with others" in admin_client.get("/apis/api").text
+    assert "hides which calls it covers" in admin_client.get("/apis/api").text
     route(api)
     assert levels(api, T0 + 30) == mixed
     record(api, accepted(api, DAY, "/orders/100"), now=T0 + DAY)
@@ -303,7 +303,7 @@ def test_a_refusal_keeps_the_quota_that_its_response_named():
     record(api, refusal(2 * HOUR, "input tokens"), now=T0 + 2 * HOUR)
     incidents = Incident.objects.order_by("started_at")
     assert [one.quota_name for one in incidents] == ["output tokens", "input tokens"]
-    assert "(input tokens): 9,000 tokens" in tell(incidents[1], T0 + 2 * HOUR).limit
+    assert "“input tokens”: 9,000 tokens" in tell(incidents[1], T0 + 2 * HOUR).limit
 
 
 @pytest.mark.parametrize(("percent", "left", "near"), [(50, 40, True), (95, 10, False)])

@@ -2,11 +2,13 @@
 
 import random
 from collections import Counter
+from datetime import UTC
 
 import pytest
 
 from dashboard.catalog.limits import LimitForm
 from dashboard.core.grains import DAY, HOUR, MINUTE, QUARTER, floor_to
+from dashboard.core.period import Period
 from dashboard.models import (
     Client,
     FailedCall,
@@ -59,9 +61,12 @@ def test_failures_are_counted_as_their_calls_are(api):
         assert codes == Counter(row.status for row in errors)
         assert set(codes) == {404, 502}
         for grain in (MINUTE, QUARTER, HOUR, DAY):
-            buckets = refusals_by_time([api], ["requests"], MIDNIGHT, END, grain, only)
+            period = Period(tuple(range(MIDNIGHT, END + 1, grain)), grain, UTC)
+            buckets = Counter()
+            for at, _, calls in refusals_by_time([api], ["requests"], period, only):
+                buckets[floor_to(at, grain)] += calls
             expected = Counter(floor_to(row.started_at, grain) for row in failed.exclude(kind=""))
-            assert {at: calls for at, _, calls in buckets} == expected
+            assert buckets == expected
 
 
 @pytest.mark.parametrize("count", [1, 10, 1000])
