@@ -190,7 +190,8 @@ def _recovery(scope: Scope, episode: _Episode, until: float, dirty_from: float) 
     if stored and not StoredCall.objects.filter(api=scope.api, started_at=stored).exists():
         return min(stored, found or stored)  # its call has been pruned
     if found != last.accepted_at:
-        _rows_of(scope.api, episode, [last]).update(accepted_at=found)
+        with scope.api.between_recordings():
+            _rows_of(scope.api, episode, [last]).update(accepted_at=found)
     return found
 
 
@@ -271,7 +272,7 @@ def _save(
     }
     counts = rows.filter(minute__range=(min(moved), max(moved))) if moved else rows.none()
     counts = list(counts.values_list("pk", "incident", "quota", "limit_kind", "minute"))
-    with transaction.atomic():
+    with api.between_recordings() if moved else transaction.atomic():
         Incident.objects.bulk_create(one for one in incidents.values() if one.pk is None)
         # An acknowledgement is not among these fields, so this never undoes one.
         save_fields(Incident, [*facts[0], "evidence_stale", "evidence_at"], changed)

@@ -1,8 +1,9 @@
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from datetime import time
 from functools import cached_property
 
-from django.db import models
+from django.db import models, transaction
 from django.urls import reverse
 
 from collector.providers import GENERAL, PROVIDERS, Provider
@@ -53,6 +54,16 @@ class Api(models.Model):
             with suppress(SecretError):  # under another secret key, it must be entered again
                 return unseal(self.secret_base_url)
         return self.base_url
+
+    @contextmanager
+    def between_recordings(self) -> Iterator[None]:
+        """Opens a transaction in which rows that the recorder writes too can be written.
+
+        It takes the recorder's lock. Else the two would lock those rows in different orders.
+        """
+        with transaction.atomic():
+            Api.objects.select_for_update(no_key=True).values_list("pk").get(pk=self.pk)
+            yield
 
     def note_unwatched(self, at: float) -> None:
         Api.objects.filter(pk=self.pk).exclude(unwatched_at__gte=at).update(unwatched_at=at)

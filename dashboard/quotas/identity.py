@@ -316,4 +316,6 @@ def _store(scope: Scope, series: Sequence[Series], quotas: Sequence[Identified])
         DirtyRange.objects.create(api=scope.api, start=start, end=end, accounts=scope.account_ids)
     for one in moved:
         one.quota_id = quota_ids.get(one.pk)
-    save_fields(Series, ["quota_id"], moved)
+    if moved:
+        with scope.api.between_recordings():
+            save_fields(Series, ["quota_id"], moved)

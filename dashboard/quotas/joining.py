@@ -13,8 +13,6 @@ from math import inf
 from operator import attrgetter
 from typing import Any, NamedTuple
 
-from django.db import transaction
-
 from dashboard.catalog.dimensions import Dimensions
 from dashboard.core.grains import DAY, HOUR, MINUTE
 from dashboard.models import OTHER, Account, DirtyRange, Outcome, Series
@@ -115,7 +113,8 @@ def join_credentials(dimensions: Dimensions, start: float, end: float) -> None:
         groups.append(_Group(account, own, MIN_ROTATION_SIGNS * rotates))
     joined = [group for group in joiner.join(groups) if group.reasons]
     if joined or parted:
-        _store(dimensions, joined, parted)
+        with dimensions.api.between_recordings():
+            _store(dimensions, joined, parted)
 
 
 def _samples(dimensions: Dimensions, start: float, end: float) -> Iterator[_Sample]:
@@ -385,7 +384,6 @@ def _united(one: _Group, other: _Group, reason: str) -> _Group:
     )
 
 
-@transaction.atomic
 def _store(dimensions: Dimensions, groups: Sequence[_Group], parted: Sequence[Account]) -> None:
     api, accounts = dimensions.api, Account.objects.filter(api=dimensions.api)
     accounts.filter(pk__in=[row.pk for row in parted]).update(

@@ -50,7 +50,9 @@ def attribute_refusals(
         attribution.note(row)
         if before != (row.quota_id, row.holds_until):
             changed.append(row)
-    save_fields(RefusalCount, ("quota_id", "holds_until"), changed)
+    if changed:
+        with scope.api.between_recordings():
+            save_fields(RefusalCount, ("quota_id", "holds_until"), changed)
     return min([start, *(row.minute for row in changed)])
 
 

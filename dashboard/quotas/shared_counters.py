@@ -39,7 +39,8 @@ def tell_counters_apart(dimensions: Dimensions, start: float, end: float) -> Non
             verdicts[quota, limit] = apart or verdicts.get((quota, limit), False)
     for (quota, limit), apart in verdicts.items():
         if (changing := unsaid.filter(quota_name=quota, limit=limit, apart=not apart)).exists():
-            changing.update(apart=apart)
+            with api.between_recordings():
+                changing.update(apart=apart)
             DirtyRange.objects.create(api=api, start=start, end=end)  # for the other accounts
 
 

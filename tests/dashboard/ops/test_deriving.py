@@ -1,8 +1,10 @@
 """The worker's turns: one API delays no other, and nothing else derives."""
 
+from concurrent.futures import ThreadPoolExecutor, wait
+
 import pytest
 from django.core.signals import request_started
-from django.db import connection
+from django.db import connection, transaction
 from django.test.utils import CaptureQueriesContext
 
 from dashboard.alerts.jobs import check_alerts
@@ -125,3 +127,23 @@ def test_a_long_sliding_count_is_derived_again_when_it_is_due():
     record(api, *(accepted(api, -HOUR * n - 1) for n in range(4)))
     derive_all(T0 + DAY - 2 * HOUR)
     assert [gauge.level.used for gauge in gauges_of(Dimensions(api), T0 + DAY - 2 * HOUR)] == [2]
+
+
+@pytest.mark.django_db(transaction=True)
+def test_the_worker_and_the_recorder_write_the_same_refusals_without_a_deadlock():
+    def derive_apart():
+        derive(T0 + 2)
+        connection.close()
+
+    api = add_api()
+    record(api, refused(api, 0, "/old"))
+    record_calls(api.pk, [refused(api, 1, path) for path in ("/a", "/b")], T0 + 1)
+    with ThreadPoolExecutor(1) as pool:
+        with transaction.atomic():  # as one drain of the spool records several batches
+            record_calls(api.pk, [refused(api, 2, "/b")], T0 + 2)
+            deriving_meanwhile = pool.submit(derive_apart)
+            wait([deriving_meanwhile], timeout=1)
+            record_calls(api.pk, [refused(api, 2, "/a")], T0 + 2)
+        deriving_meanwhile.result()
+    derive(T0 + 3)
+    assert Incident.objects.get().refusals == 5
