@@ -22,13 +22,14 @@ def main():
         wide = Visitor(browser).open(link, {"width": 1200, "height": 790})
         wide.wait_for_timeout(SETTLE_MS)
         wide.screenshot(path=IMAGES / "overview.png")
-        wide.set_viewport_size({"width": 1200, "height": 840})
+        wide.set_viewport_size({"width": 1200, "height": 930})
         wide.goto(f"{demo.web_url}/apis/monday?range=7d")
         wide.locator(".plot .bars").first.wait_for()
         wide.screenshot(path=IMAGES / "api.png")
         phone = Visitor(browser).open(link, PHONE)
         phone.locator("a[href^='/incidents/']").first.click()
-        phone.locator("#remedy").wait_for()
+        phone.locator(".plot .bars").first.wait_for()
+        phone.set_viewport_size({**PHONE, "height": 900})
         phone.screenshot(path=IMAGES / "incident.png")
 
 
