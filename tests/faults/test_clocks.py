@@ -40,7 +40,7 @@ def refuse(peer):
 
 def skew_shown(page):
     rows = (row for row in page("/settings/").split("<tr>") if '"grow">far' in row)
-    found = re.search(r"([+-]\d+) s off|>Right<", "".join(rows))
+    found = re.search(r"([+-]\d+) s off|>Correct<", "".join(rows))
     return int(found[1] or 0) if found else float("inf")
 
 
