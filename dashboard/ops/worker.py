@@ -17,7 +17,7 @@ from dashboard.alerts import jobs as alerts
 from dashboard.core.jobs import Job, LeaderLock, expire_when_idle, while_leading
 from dashboard.ingest.polls import jobs as polls
 from dashboard.installation import note_machine, own_skew, publish_settings
-from dashboard.ops.deriving import Deriver, derive_all
+from dashboard.ops.deriving import Deriver
 from dashboard.recording.draining import OUTAGES, drain
 from dashboard.recording.duplicates import HOLD_S
 from dashboard.recording.recorder import record_held_spans
@@ -67,7 +67,7 @@ def empty_spool() -> None:
         while drain(spool, time.time()):
             pass
     record_held_spans(time.time() - own_skew(), early_s=HOLD_S)
-    derive_all(time.time())
+    Deriver()(time.time())  # one turn each: a backlog must not hold up the stop
 
 
 def _expire_transactions(**_: object) -> None:

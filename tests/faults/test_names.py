@@ -10,7 +10,7 @@ from collector.exchange import Exchange
 from collector.reading import read_call
 from collector.settings import read_settings
 from collector.spool import Spool
-from tests.faults.inspecting import configure, final_counts, peak_mb, process_of, query, sign_in
+from tests.faults.inspecting import configure, peak_mb, process_of, query, recorded, sign_in
 from tests.faults.traffic import Load
 from tests.support.installation import eventually
 from tests.support.wire import response
@@ -91,4 +91,7 @@ def test_a_million_distinct_paths_credentials_and_clients(installation, api):
     assert {table: count for table, count in rows.items() if count > MAX_ROWS[table]} == {}
     assert max(sizes.values()) < MAX_PAGE_BYTES
     assert max(peaks.values()) < 300
-    assert final_counts(installation) == {"shop": NAMES}
+    assert installation.stop() == 0
+    # A report would first derive every account's quota, which takes minutes.
+    days = "SELECT sum(calls) FROM dashboard_usage WHERE grain = 86400"
+    assert query(installation, days) == [(recorded(installation),)] == [(NAMES,)]
