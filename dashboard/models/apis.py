@@ -55,6 +55,12 @@ class Api(models.Model):
                 return unseal(self.secret_base_url)
         return self.base_url
 
+    @staticmethod
+    def lock(api_id: int) -> "Api":
+        """Returns an API, locked until the transaction ends, so that one recorder writes it."""
+        # `no_key` lets others refer to it meanwhile, or two could deadlock.
+        return Api.objects.select_for_update(no_key=True).get(pk=api_id)
+
     @contextmanager
     def between_recordings(self) -> Iterator[None]:
         """Opens a transaction in which rows that the recorder writes too can be written.
@@ -62,7 +68,7 @@ class Api(models.Model):
         It takes the recorder's lock. Else the two would lock those rows in different orders.
         """
         with transaction.atomic():
-            Api.objects.select_for_update(no_key=True).values_list("pk").get(pk=self.pk)
+            Api.lock(self.pk)
             yield
 
     def note_unwatched(self, at: float) -> None:

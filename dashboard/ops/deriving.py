@@ -96,7 +96,7 @@ def derive_all(now: float) -> None:
     close_silent_incidents(now)
     for api_id in _apis_with_work(now):
         dirty = DirtyRange.objects.filter(api=api_id).order_by("pk")
-        due = Quota.objects.filter(api=api_id, due_at__lte=now, retired=False)
+        due = _due(now).filter(api=api_id)
         live = Q(start__range=(now - LATE_S, now + LATE_S))
         # Under live traffic there is always a new range, and that is the worker's.
         waiting, turns = dirty.filter(~live | Q(start__lte=_latest_start(dirty.filter(live)))), 0
@@ -106,13 +106,17 @@ def derive_all(now: float) -> None:
             turns += not (waiting.exists() or due.exists())
 
 
+def _due(now: float) -> QuerySet[Quota]:
+    return Quota.objects.filter(due_at__lte=now, retired=False)
+
+
 def _latest_start(ranges: QuerySet[DirtyRange]) -> float:
     return ranges.aggregate(at=Max("start"))["at"] or 0
 
 
 def _apis_with_work(now: float) -> list[int]:
     dirty = DirtyRange.objects.values_list("api", flat=True).distinct()
-    due = Quota.objects.filter(due_at__lte=now, retired=False).values_list("api", flat=True)
+    due = _due(now).values_list("api", flat=True)
     stale = Incident.objects.filter(evidence_stale=True).values_list("api", flat=True)
     return sorted({*dirty, *due.distinct(), *stale.distinct()})
 
@@ -150,7 +154,7 @@ def _turn(api_id: int, now: float, pace: _Pace | None) -> None:
                     ranges += _derive_slice(dimensions, alike, last, now)
             if pace:
                 pace.pause(stage, began)
-    due = Quota.objects.filter(api=api, due_at__lte=now, retired=False).order_by("due_at")
+    due = _due(now).filter(api=api).order_by("due_at")
     if accounts := list(due.values_list("account", flat=True)[: SLICE_SERIES[Stage.QUOTAS]]):
         scope = Scope(dimensions, first_accounts(list(filter(None, accounts)), Stage.QUOTAS))
         derive_states(scope, identify(scope), inf, now)

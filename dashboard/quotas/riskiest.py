@@ -34,7 +34,7 @@ def riskiest(dimensions: Dimensions, now: float, most: int, which: Q = EVERY) ->
 
 def tightest(dimensions: Dimensions, now: float) -> Gauge | None:
     """Returns the worst gauge that says something of now."""
-    ranked = _tight(_quotas(dimensions.api), now).filter(tightness__gte=0)
+    ranked = _current(dimensions.api, now)
     bounds = list(ranked.values_list("pk", "tightness")[: CANDIDATES[-1] + 1])
     best = None
     for most in CANDIDATES:  # a quota may have got room back since it was ranked
@@ -58,7 +58,7 @@ def has_notable(now: float, near: float) -> Q:
 
 def has_current(now: float) -> Exists:
     """Returns the condition for an API with a gauge that may say something of now."""
-    return Exists(_tight(_quotas(OuterRef("pk")), now).filter(tightness__gte=0))
+    return Exists(_current(OuterRef("pk"), now))
 
 
 def gauges_by_id(dimensions: Dimensions, ids: Collection[int], now: float) -> list[Gauge]:
@@ -87,6 +87,10 @@ def _quotas(api: Any) -> QuerySet[Quota]:
 
 def _tight(quotas: QuerySet[Quota], now: float) -> QuerySet[Quota]:
     return quotas.filter(tight_until__gt=now).order_by("-tightness", "-tight_until")
+
+
+def _current(api: Any, now: float) -> QuerySet[Quota]:
+    return _tight(_quotas(api), now).filter(tightness__gte=0)
 
 
 def _peaked(quotas: QuerySet[Quota], now: float) -> QuerySet[Quota]:

@@ -28,7 +28,7 @@ from dashboard.recording.rollups import (
 @transaction.atomic
 def record_calls(api_id: int, calls: Sequence[Call], now: float) -> int:
     """Record calls of one API, and say how many were new."""
-    api = _lock(api_id)
+    api = Api.lock(api_id)
     return _record(api, hold_spans(api, claim_calls(api, calls, now), now), now)
 
 
@@ -37,13 +37,8 @@ def record_held_spans(now: float, *, early_s: float = 0) -> None:
     due = HeldSpan.objects.filter(due_at__lte=now + early_s)
     while api_id := due.values_list("api", flat=True).first():
         with transaction.atomic():
-            api = _lock(api_id)
+            api = Api.lock(api_id)
             _record(api, release_spans(api, now + early_s), now)
-
-
-def _lock(api_id: int) -> Api:
-    # One recorder writes an API at a time. `no_key` lets others refer to it, or two could deadlock.
-    return Api.objects.select_for_update(no_key=True).get(pk=api_id)
 
 
 def _record(api: Api, calls: Sequence[Call], now: float) -> int:
